@@ -1,0 +1,12 @@
+#include "binding/module.h"
+
+#include <lauxlib.h>
+
+int luaopen_moonq_core(lua_State *L) {
+  luaL_checkversion(L);
+  lua_newtable(L);
+  lua_pushliteral(L, MQ_VERSION);
+  lua_setfield(L, -2, "version");
+  mq_open_poll(L);
+  return 1;
+}

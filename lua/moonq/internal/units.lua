@@ -1,0 +1,46 @@
+--- Reads durations and sizes. Both return nil for what they can't read.
+local units = {}
+
+---@alias moonq.Duration number|string seconds, or text like "90s", "5m", "1h30m" or "3d"
+
+local SECONDS = { ms = 0.001, s = 1, m = 60, h = 3600, d = 86400, w = 604800 }
+local BYTES = { [""] = 1, b = 1, kb = 1 << 10, mb = 1 << 20, gb = 1 << 30 }
+
+-- Far enough for any schedule, and near enough that no timestamp overflows.
+local LONGEST = 100 * 366 * 86400
+
+---@param text string
+---@return number?
+local function sum_of_parts(text)
+  local total
+  local rest = text:gsub("%s*([%d.]+)%s*(%l+)%s*", function(digits, unit)
+    local amount = tonumber(digits)
+    if amount and SECONDS[unit] then
+      total = (total or 0) + amount * SECONDS[unit]
+      return ""
+    end
+  end)
+  return rest == "" and total or nil
+end
+
+---@param value any
+---@return number? seconds from 0 to 100 years
+function units.seconds(value)
+  if type(value) == "string" then
+    value = value:find("^[%d.]+$") and tonumber(value) or sum_of_parts(value)
+  end
+  return type(value) == "number" and value >= 0 and value <= LONGEST and value or nil
+end
+
+---@param value any bytes, or text like "256MB"
+---@return integer? bytes
+function units.bytes(value)
+  if type(value) == "string" then
+    local digits, unit = value:lower():match("^([%d.]+)%s*(%l*)$")
+    local amount = tonumber(digits or "")
+    value = amount and BYTES[unit] and (amount + 0.0) * BYTES[unit]
+  end
+  return type(value) == "number" and value >= 1 and value < 2 ^ 53 and math.floor(value) or nil
+end
+
+return units
