@@ -47,6 +47,17 @@ $(BUILD)/share/lua/5.4/moonq:
 	@mkdir -p $(@D)
 	ln -sfn $(CURDIR)/lua/moonq $@
 
+# A recipe that starts with $(SPEC_ENV) can use the build and spec/support from Lua.
+LUA ?= lua5.4
+SPEC_ENV = env -u LUA_PATH_5_4 -u LUA_CPATH_5_4 -u LUA_INIT -u LUA_INIT_5_4 \
+  MOONQ_BUILD="$(abspath $(BUILD))" MOONQ_LUA="$$(command -v $(LUA))" \
+  LUA_PATH="$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$${LUA_PATH:-;}" \
+  LUA_CPATH="$(abspath $(BUILD))/lib/lua/5.4/?.so;$${LUA_CPATH:-;}"
+
+# Takes SPEC=FILES, FILTER=PATTERN, JOBS=N, TIME_LIMIT=SECONDS and PG_BINDIR=DIRECTORY.
+test: all $(if $(MIGRATIONS),$(BUILD)/schema.sql)
+	@$(SPEC_ENV) $(LUA) spec/support/suite.lua $(SPEC)
+
 -include $(patsubst %.o,%.d,$(CORE) $(HTTP) $(HOST))
-.PHONY: all
+.PHONY: all test
 .DELETE_ON_ERROR:

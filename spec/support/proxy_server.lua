@@ -1,0 +1,139 @@
+-- The process behind spec.support.proxy: proxy_server.lua UPSTREAM_PORT.
+-- It reads commands from stdin, a line each: a number, a name, and a pattern in hexadecimal.
+local uv = require "luv"
+
+local READY_FOR_QUERY = "Z%z%z%z\5[ITE]$"
+local REMEMBERED_BYTES = 64 * 1024
+
+local upstream_port = tonumber(arg[1])
+local links, swallowed, traps, losses = {}, {}, {}, 0
+
+local function close(link)
+  if links[link] then
+    links[link] = nil
+    link.client:close()
+    link.server:close()
+  end
+end
+
+local function apply_swallowing(link, text)
+  for _, pattern in ipairs(swallowed) do
+    link.silent = link.silent or text:find(pattern) ~= nil
+  end
+end
+
+local function take_trap(request)
+  for i, trap in ipairs(traps) do
+    if request:find(trap.pattern) then
+      return table.remove(traps, i)
+    end
+  end
+end
+
+local function on_request(link, data)
+  if #link.history < REMEMBERED_BYTES then
+    link.history = link.history .. data
+  end
+  apply_swallowing(link, data)
+  if not link.silent then
+    link.trap = link.trap or take_trap(data)
+    link.server:write(data)
+  end
+end
+
+-- A trap springs only at the end of the reply, when the request has surely taken effect.
+local function on_reply(link, data)
+  if link.silent then
+    return
+  elseif not link.trap then
+    link.client:write(data)
+  elseif data:find(READY_FOR_QUERY) then
+    link.silent, losses = true, losses + 1
+    if link.trap.closes then
+      close(link)
+    end
+    print("lost reply " .. losses)
+  end
+end
+
+local function relay(link, from, to, on_data)
+  from:nodelay(true)
+  from:read_start(function(_, data)
+    if data then
+      on_data(link, data)
+    elseif not link.silent then
+      local function finish()
+        close(link)
+      end
+      if not to:shutdown(finish) then
+        finish()
+      end
+    end
+  end)
+end
+
+local function accept(listener)
+  local link = { client = uv.new_tcp(), server = uv.new_tcp(), history = "" }
+  links[link] = true
+  listener:accept(link.client)
+  link.server:connect("127.0.0.1", upstream_port, function(problem)
+    if problem or not links[link] then
+      return close(link)
+    end
+    relay(link, link.client, link.server, on_request)
+    relay(link, link.server, link.client, on_reply)
+  end)
+end
+
+local commands = {}
+
+function commands.drop()
+  for link in pairs(links) do
+    close(link)
+  end
+end
+
+function commands.swallow(pattern)
+  table.insert(swallowed, pattern)
+  for link in pairs(links) do
+    apply_swallowing(link, link.history)
+  end
+end
+
+function commands.close_on_reply(pattern)
+  table.insert(traps, { pattern = pattern, closes = true })
+end
+
+function commands.hang_on_reply(pattern)
+  table.insert(traps, { pattern = pattern })
+end
+
+function commands.restore()
+  swallowed, traps = {}, {}
+end
+
+local function obey(_, line)
+  if not line then
+    os.exit(0)
+  end
+  local number, name, hex = line:match("^(%d+) (%S+) (%x*)\n$")
+  commands[name]((hex:gsub("..", function(byte)
+    return string.char(tonumber(byte, 16))
+  end)))
+  print("obeyed " .. number)
+end
+
+-- Writing to a peer that has gone must not end the proxy.
+uv.new_signal():start("sigpipe", function() end)
+
+local stdin = uv.new_pipe()
+stdin:open(0)
+stdin:read_start(obey)
+
+local listener = uv.new_tcp()
+assert(listener:bind("127.0.0.1", 0))
+assert(listener:listen(128, function()
+  accept(listener)
+end))
+print("listening on " .. listener:getsockname().port)
+uv.run()

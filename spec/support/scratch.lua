@@ -1,0 +1,42 @@
+-- Temporary directories, removed after the test.
+--
+--   local dir = scratch { ["handlers/feed.lua"] = "return function() end" }   -- its path
+--   scratch.write(dir .. "/a/b.txt", "text")                                  -- makes a/ too
+--   scratch.read(dir .. "/a/b.txt")                                           -- or nil
+local cleanup = require "spec.support.cleanup"
+local shell = require "moonq.internal.shell"
+local uv = require "luv"
+
+local scratch = {}
+
+local function make_parent(path)
+  local parent = path:match("^(.+)/")
+  if parent and not uv.fs_stat(parent) then
+    make_parent(parent)
+    assert(uv.fs_mkdir(parent, tonumber("755", 8)))
+  end
+end
+
+function scratch.write(path, contents)
+  make_parent(path)
+  local file <close> = assert(io.open(path, "wb"))
+  assert(file:write(contents))
+end
+
+function scratch.read(path)
+  local file <close> = io.open(path, "rb")
+  return file and file:read("a")
+end
+
+local function create(_, files)
+  local directory = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/moonq-XXXXXX"))
+  cleanup.defer(function()
+    assert(shell.run(shell.join { "rm", "-rf", directory }))
+  end)
+  for name, contents in pairs(files or {}) do
+    scratch.write(directory .. "/" .. name, contents)
+  end
+  return directory
+end
+
+return setmetatable(scratch, { __call = create })

@@ -1,0 +1,174 @@
+-- What `make test` runs: suite.lua [FILE or DIRECTORY]...
+-- Starts a scratch PostgreSQL and gives each spec file a busted process, several at a time.
+-- Reads FILTER (a Lua pattern for test names), JOBS and TIME_LIMIT (seconds for each file).
+local cleanup = require "spec.support.cleanup"
+local cluster = require "spec.support.cluster"
+local database = require "spec.support.database"
+local postgres = require "moonq.internal.postgres"
+local process = require "spec.support.process"
+local scratch = require "spec.support.scratch"
+local shell = require "moonq.internal.shell"
+local uv = require "luv"
+
+local JOBS = tonumber(os.getenv("JOBS") or "") or 3
+local TIME_LIMIT = tonumber(os.getenv("TIME_LIMIT") or "") or 240
+local FILTER = (os.getenv("FILTER") or ""):match(".+")
+local TIMINGS = process.BUILD .. "/spec-timings"
+local BUSTED = assert(package.searchpath("spec.support.run_busted", package.path))
+local SUMMARY = "(%d+) success%a* / (%d+) failures? / (%d+) errors? / (%d+) pending[^\n]*\n"
+
+local passed, failed, interrupted = 0, 0, false
+
+local function lines_of(words)
+  local _, output = shell.run(shell.join(words))
+  return output:gmatch("[^\n]+")
+end
+
+local function find_specs(paths)
+  local files = {}
+  for _, path in ipairs(#paths > 0 and paths or { "spec" }) do
+    assert(uv.fs_stat(path))
+    for file in lines_of { "find", path, "-name", "*_spec.lua", "!", "-path", "spec/bench/*" } do
+      table.insert(files, file)
+    end
+  end
+  return files
+end
+
+local function read_timings()
+  local timings = {}
+  for seconds, file in (scratch.read(TIMINGS) or ""):gmatch("(%S+) ([^\n]+)") do
+    timings[file] = tonumber(seconds)
+  end
+  return timings
+end
+
+local function write_timings(timings)
+  local lines = {}
+  for file, seconds in pairs(timings) do
+    table.insert(lines, ("%.1f %s\n"):format(seconds, file))
+  end
+  scratch.write(TIMINGS, table.concat(lines))
+end
+
+-- A file that has never run is judged by its size, and by whether it waits for faults.
+local function sort_slowest_last(files, timings)
+  local function cost(file)
+    return timings[file] or uv.fs_stat(file).size / (file:find("/faults/") and 200 or 2000)
+  end
+  table.sort(files, function(a, b)
+    return cost(a) < cost(b)
+  end)
+end
+
+-- Servers leave their parent's process group, so those of a killed spec are found by their files.
+local function stop_abandoned_servers(directory)
+  for pid_file in lines_of { "find", directory, "-path", "*/postgres/data/postmaster.pid" } do
+    pcall(function()
+      postgres.open(pid_file:match("^(.*)/postgres/data/")):stop("immediate")
+    end)
+  end
+end
+
+local function start_server()
+  local temporary = scratch()
+  assert(uv.fs_chmod(temporary, tonumber("711", 8))) -- some specs drop root's privileges
+  uv.os_setenv("TMPDIR", temporary)
+  cleanup.defer(function()
+    stop_abandoned_servers(temporary)
+  end)
+  local shared = cluster.start { settings = { max_connections = 300 } }
+  uv.os_setenv("PG_BINDIR", shared.server.bindir)
+  uv.os_setenv("MOONQ_TEST_PORT", tostring(shared.port))
+  database.create_template(shared)
+  print("PostgreSQL " .. shared:psql("show server_version"))
+end
+
+local function start_job(file)
+  local command = { process.LUA, BUSTED, "--helper=spec/support/hooks.lua", file, detached = true }
+  table.insert(command, "--output=plainTerminal")
+  table.insert(command, FILTER and "--filter=" .. FILTER or nil)
+  return { file = file, child = process.spawn(command), started = uv.hrtime() }
+end
+
+local function report(job, seconds)
+  local output = job.child.stdout .. job.child.stderr
+  local successes, failures, errors, pending = output:match(SUMMARY)
+  local good, bad = tonumber(successes or 0), (failures or 0) + (errors or 0)
+  if bad == 0 and (job.child.code ~= 0 or not successes) then
+    local reason = seconds > TIME_LIMIT and "ran out of time" or "exited with " .. job.child.code
+    bad, output = 1, ("%s\n%s %s\n"):format(output, job.file, reason)
+  end
+  passed, failed = passed + good, failed + bad
+  if good + bad > 0 or pending ~= "0" then
+    print(
+      ("%-4s %-52s %4d in %5.1f s"):format(
+        bad > 0 and "FAIL" or "ok",
+        job.file,
+        good + bad,
+        seconds
+      )
+    )
+    io.write(bad > 0 and output .. "\n" or (output:gsub("^[+.]*\n", ""):gsub(SUMMARY, "")))
+    io.flush()
+  end
+end
+
+-- Returns how long the job took, once it is over.
+local function check(job)
+  local seconds = (uv.hrtime() - job.started) / 1e9
+  if seconds > TIME_LIMIT or not job.child:running() then
+    job.child:destroy()
+    process.kill(-job.child.pid, "KILL")
+    report(job, seconds)
+    return seconds
+  end
+end
+
+local function run_all(files)
+  local timings, jobs = read_timings(), {}
+  sort_slowest_last(files, timings)
+  while (#files > 0 or #jobs > 0) and not interrupted do
+    while #files > 0 and #jobs < math.max(JOBS, 1) do
+      table.insert(jobs, start_job(table.remove(files)))
+    end
+    uv.sleep(20)
+    for i = #jobs, 1, -1 do
+      local seconds = check(jobs[i])
+      if seconds then
+        timings[table.remove(jobs, i).file] = seconds
+      end
+    end
+  end
+  if not FILTER then
+    write_timings(timings)
+  end
+end
+
+local function main()
+  local _ <close> = cleanup.scope()
+  local files = find_specs(arg)
+  start_server()
+  run_all(files)
+  assert(not interrupted, "interrupted")
+  assert(passed + failed > 0, "no test matched")
+end
+
+for name in pairs(uv.os_environ()) do
+  if name == "DATABASE_URL" or name:find("^PG%u") then
+    uv.os_unsetenv(name)
+  end
+end
+for _, signal in ipairs { "sigint", "sigterm", "sighup", "sigpipe" } do
+  uv.new_signal():start(signal, function()
+    interrupted = true
+  end)
+end
+
+local ok, problem = pcall(main)
+if not ok then
+  failed = failed + 1
+  print(problem)
+end
+print(("%d passed, %d failed"):format(passed, failed))
+os.exit(failed == 0)
