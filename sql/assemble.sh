@@ -1,0 +1,37 @@
+#!/bin/sh
+# Prints the one statement that brings any database up to date: each migration that it lacks, then
+# today's functions. So a change to a function needs a new migration, even an empty one.
+set -eu
+cd "$(dirname "$0")"
+export LC_ALL=C
+
+cat <<'SQL'
+-- The moonq schema. Safe to run again, and from several processes at once.
+do $moonq$
+declare
+  installed integer := 0;
+begin
+perform pg_catalog.pg_advisory_xact_lock(1836019566, 0);
+-- A name lookup could answer from a cache that was filled before the lock was granted.
+if exists (
+  select from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = c.relnamespace
+  where n.nspname = 'moonq' and c.relname = '_migrations'
+) then
+  select max(version) into installed from moonq._migrations;
+end if;
+SQL
+
+version=0
+for migration in migrations/*.sql; do
+  version=$((version + 1))
+  printf '\nif installed < %d then execute $migration$\n' "$version"
+  cat "$migration"
+  printf '$migration$; end if;\n'
+done
+
+printf '\nif installed < %d then execute $functions$\n' "$version"
+for file in functions/*.sql; do
+  cat "$file"
+  echo
+done
+printf 'select moonq._secure();\n$functions$; end if;\nend\n$moonq$;\n'

@@ -1,0 +1,195 @@
+-- pending -> running.
+
+-- Locks up to `wanted` tasks of one level, in order, and moves the level's position past them.
+-- Only the first `slots` are sure to start at once. The rest would be prefetched, so the list ends
+-- before the first that must not be. `more` says that the level may have further tasks.
+create or replace function moonq._lock_next(
+  inout level moonq._level, wanted integer, slots integer, moment timestamptz,
+  types text[], attempts integer[], quick_types text[], limited_queues text[], inout bytes bigint,
+  out places tid[], out more boolean
+) language plpgsql as $$
+declare
+  reach moonq._level := level;
+  shares integer[] := array[wanted];
+  merged record;
+  found_tasks record;
+  kept integer;
+begin
+  if cardinality(level.types) > 1 then
+    merged := moonq._shares(level, wanted, moment);
+    reach := merged.level;
+    shares := merged.shares;
+  end if;
+
+  -- A stronger lock would pass over the rows that a foreign key has locked.
+  select count(*)::int, array_agg(ctid) as places, array_agg(run_at) as times,
+    array_agg(_seq) as seqs, array_agg(can_wait) as can_wait,
+    array_agg(size) as sizes, coalesce(sum(size), 0) as size
+  into found_tasks from (
+    select t.* from (
+      select type, queue, share, attempts[array_position(types, type)] as attempts,
+        type = any (quick_types) and queue <> all (limited_queues) as quick
+      from unnest(reach.types, reach.queues, shares) lane (type, queue, share) offset 0
+    ) lane, lateral (
+      select t.ctid, t.run_at, t._seq, pg_column_size(t.payload) as size,
+        lane.quick and t._suspect is null and t.expires_at is null
+          and t.attempt < coalesce(t.max_attempts, lane.attempts) - 1 as can_wait
+      from moonq.tasks t
+      where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
+        and t.priority = level.priority and (t.run_at, t._seq) > (level.run_at, level.seq)
+        and t.run_at <= moment and (t.expires_at <= moment) is not true
+      order by t.run_at, t._seq limit lane.share
+      for no key update skip locked
+    ) t
+    order by t.run_at, t._seq
+  ) t;
+
+  kept := coalesce(array_position(found_tasks.can_wait, false, slots + 1) - 1, found_tasks.count);
+  if found_tasks.size > bytes then
+    select least(kept, count(*) + 1) into kept from (
+      select sum(size) over (order by n) as total
+      from unnest(found_tasks.sizes) with ordinality s (size, n)
+    ) running where total <= bytes;
+  end if;
+  bytes := bytes - found_tasks.size;
+  places := coalesce(found_tasks.places[:kept], '{}');
+  more := kept < found_tasks.count or found_tasks.count = wanted;
+
+  if kept > 0 then
+    level.run_at := found_tasks.times[kept];
+    level.seq := found_tasks.seqs[kept];
+  end if;
+  if cardinality(level.types) > 1 and shares is not null then
+    -- Skipping locked rows takes some lanes further than the others have been read.
+    if kept = found_tasks.count or (level.run_at, level.seq) > (reach.run_at, reach.seq) then
+      level.run_at := reach.run_at;
+      level.seq := reach.seq;
+    end if;
+    more := more or wanted = (select sum(share) from unnest(shares) share);
+  end if;
+end $$;
+
+-- Counts an attempt for each locked task. Returns their records, which core/queue/task.c reads.
+create or replace function moonq._start(
+  places tid[], worker bigint, token bigint, moment timestamptz, types text[], attempts integer[],
+  limited_types text[], limited_queues text[]
+) returns bytea language plpgsql as $$
+declare
+  records bytea;
+begin
+  with started as (
+    update moonq.tasks t set
+      status = 'running', attempt = least(t.attempt, 2147483646) + 1, started_at = moment,
+      _worker = worker, _token = token,
+      _max_attempts = coalesce(t.max_attempts, attempts[array_position(types, t.type)]),
+      _limited = t.type = any (limited_types) or t.queue = any (limited_queues)
+    where t.ctid = any (places)
+    returning record_send((
+      t.id, t._seq, t.run_at, coalesce(t._scheduled_at, t.run_at), t.priority, t.attempt,
+      t._max_attempts,
+      t._limited or t._suspect is not null or t.expires_at is not null
+        or t.attempt >= t._max_attempts,
+      t._suspect is not distinct from 'crash',
+      t.type, t.queue, t.payload::text
+    )) as record
+  )
+  select string_agg(record, '') into records from started;
+  return records;
+end $$;
+
+create or replace function moonq._take(
+  worker bigint, token bigint, types text[], attempts integer[], quick_types text[], queues text[],
+  slots integer, wanted integer, survey boolean, inout levels moonq._level[],
+  out records bytea, out more boolean, out stale boolean,
+  out next_due_in float8, out survey_took float8
+) language plpgsql as $$
+declare
+  moment timestamptz := clock_timestamp();
+  paused text[];
+  limited_types text[];
+  limited_queues text[];
+  level moonq._level;
+  step record;
+  places tid[];
+  started_at timestamptz;
+  bytes bigint := 4 * 1024 * 1024; -- of stored payloads, which bounds the reply
+begin
+  select array(select queue from moonq._paused),
+    array(select name from moonq._limits where scope = 'type'),
+    array(select name from moonq._limits where scope = 'queue')
+  into paused, limited_types, limited_queues;
+  more := false;
+  stale := false;
+
+  if survey then
+    next_due_in := extract(epoch from least(moonq._resolve_due(), moonq._unpark()) - moment);
+    moment := clock_timestamp();
+    step := moonq._survey(types, queues, moment, paused, limited_types || limited_queues <> '{}');
+    levels := step.levels;
+    stale := step.partial;
+    if isfinite(step.next_due) then
+      next_due_in := least(next_due_in, extract(epoch from step.next_due - moment));
+    end if;
+    survey_took := extract(epoch from clock_timestamp() - statement_timestamp());
+  end if;
+  if limited_types && quick_types then
+    quick_types := array(select unnest(quick_types) except select unnest(limited_types));
+  end if;
+
+  for i in 1..coalesce(cardinality(levels), 0) loop
+    level := levels[i];
+    stale := stale or level.queues && paused;
+    exit when level.queues && paused;
+    step := moonq._lock_next(
+      level, wanted, slots, moment, types, attempts, quick_types, limited_queues, bytes
+    );
+    levels[i] := step.level;
+    places := step.places;
+    more := step.more or step.bytes <= 0;
+    bytes := step.bytes;
+    started_at := moment;
+
+    if places <> '{}' and (level.types && limited_types or level.queues && limited_queues) then
+      step := moonq._admit(places, limited_types, limited_queues);
+      places := step.admitted;
+      started_at := step.moment;
+      -- What was refused now lies behind the level's position, and nothing may overtake it.
+      stale := stale or step.refused;
+      more := more or step.refused;
+    end if;
+    if places <> '{}' then
+      perform moonq._check_lease(worker, token);
+      records := coalesce(records, '') || moonq._start(
+        places, worker, token, started_at, types, attempts, limited_types, limited_queues
+      );
+      wanted := wanted - cardinality(places);
+      slots := greatest(slots - cardinality(places), 0);
+    end if;
+    exit when more;
+  end loop;
+end $$;
+
+-- A procedure, so that it commits before it sends: a client that stops reading in the middle of a
+-- large reply then holds no locks. `lease` is set for a claim that brings a lease of its own.
+create or replace procedure moonq._claim(
+  worker bigint, token bigint, types text[], attempts integer[], quick_types text[], queues text[],
+  slots integer, wanted integer, survey boolean, name text, lease float8,
+  inout levels moonq._level[], out records bytea, out more boolean, out stale boolean,
+  out next_due_in float8, out survey_took float8
+) language plpgsql as $$
+begin
+  if current_setting('transaction_isolation') <> 'read committed' then
+    commit;
+    set transaction isolation level read committed;
+  end if;
+  if lease is not null then
+    perform moonq._beat(worker, name, false, types, queues, null, null, lease);
+  end if;
+  select * into levels, records, more, stale, next_due_in, survey_took from moonq._take(
+    worker, token, types, attempts, quick_types, queues, slots, wanted, survey, levels
+  );
+  if lease is not null and records is null then
+    perform moonq._leave(worker, true);
+  end if;
+  commit;
+end $$;

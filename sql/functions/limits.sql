@@ -1,0 +1,317 @@
+-- Limits on concurrency and rate.
+--
+-- Running tasks are counted, not tallied, so a crash leaks no slot. One lock admits limited tasks,
+-- so the counts are exact. A lane whose total limit is reached is simply not read. A tenant's tasks
+-- are mixed in with the others', so those over a per-key limit are parked as `waiting`, and come
+-- back a few at a time as the tenant has room.
+
+-- The limits on a task. With a null tenant, only those on the total.
+create or replace function moonq._limits_on(type text, queue text, tenant text)
+returns setof moonq._limits language sql stable as $$
+  select l.* from (values ('type', type), ('queue', queue)) target (scope, name), lateral (
+    select * from moonq._limits l where l.scope = target.scope and l.name = target.name offset 0
+  ) l
+  where not l.per_key or l.limit_key = tenant or tenant is not null and l.limit_key is null
+    and not exists (
+      select from moonq._limits override
+      where (override.scope, override.name, override.limit_key) = (l.scope, l.name, tenant)
+        and (override.period is null) = (l.period is null)
+    )
+$$;
+
+-- The name of what a limit counts.
+create or replace function moonq._bucket(rule moonq._limits, tenant text) returns text
+language sql stable as $$
+  select format('%s %L %L', rule.scope, rule.name, case when rule.per_key then tenant end)
+$$;
+
+create or replace function moonq._count_running(rule moonq._limits, tenant text) returns bigint
+language plpgsql as $$
+begin
+  -- One statement for each way into the index. A task moves to _stopping atomically.
+  if rule.scope = 'type' and rule.per_key then
+    return count(*) + (
+      select count(*) from moonq._stopping where type = rule.name and coalesce(limit_key, '') = tenant
+    ) from moonq.tasks
+    where status = 'running' and type = rule.name and coalesce(limit_key, '') = tenant;
+  elsif rule.scope = 'type' then
+    return count(*) + (select count(*) from moonq._stopping where type = rule.name)
+    from moonq.tasks where status = 'running' and type = rule.name;
+  end if;
+  return count(*) + (
+    select count(*) from moonq._stopping
+    where queue = rule.name and (not rule.per_key or coalesce(limit_key, '') = tenant)
+  ) from moonq.tasks
+  where status = 'running' and queue = rule.name
+    and (not rule.per_key or coalesce(limit_key, '') = tenant);
+end $$;
+
+-- How many more may start now. If none, `opens_at` is when to look again: for a rate, when its
+-- window moves on; for concurrency a task that ends says so, and this is only a backstop.
+create or replace function moonq._room(
+  rule moonq._limits, tenant text, out room bigint, out opens_at timestamptz
+) language plpgsql as $$
+declare
+  moment constant timestamptz := clock_timestamp();
+  counted constant text := moonq._bucket(rule, tenant);
+begin
+  if rule.period is null then
+    room := rule.most - moonq._count_running(rule, tenant);
+  else
+    select rule.most - (moonq._last_start(counted) - nth + 1), started_at + rule.period
+    into room, opens_at from moonq._starts
+    where bucket = counted and started_at > moment - rule.period order by started_at, nth limit 1;
+    room := coalesce(room, rule.most);
+  end if;
+  opens_at := case when room <= 0 then coalesce(opens_at, moment + interval '5 s') end;
+end $$;
+
+create or replace function moonq._last_start(counted text) returns bigint
+language plpgsql as $$
+begin
+  return coalesce((
+    select nth from moonq._starts where bucket = counted order by started_at desc, nth desc limit 1
+  ), 0);
+end $$;
+
+-- Null while a lane's total limits have room.
+create or replace function moonq._opens_at(type text, queue text) returns timestamptz
+language plpgsql as $$
+begin
+  return max((moonq._room(rule, null)).opens_at) from moonq._limits_on(type, queue, null) rule;
+end $$;
+
+-- Parks the tenants' tasks in a stretch of one lane, from `head` on.
+create or replace function moonq._park(head moonq.tasks, tenants text[]) returns void
+language plpgsql as $$
+begin
+  update moonq.tasks set status = 'waiting', _wait = 'limit' where ctid = any (array(
+    select ctid from moonq.tasks where ctid = any (array(
+      select ctid from (
+        select t.ctid, t.limit_key from moonq.tasks t
+        where t.status = 'pending' and t.type = head.type and t.queue = head.queue
+          and t.priority = head.priority and (t.run_at, t._seq) >= (head.run_at, head._seq)
+          and t.run_at <= statement_timestamp()
+        order by t.run_at, t._seq limit 2000
+      ) stretch where coalesce(limit_key, '') = any (tenants)
+    )) and status is not distinct from 'pending' for no key update skip locked
+  ));
+end $$;
+
+-- Of locked tasks, in order, returns those that may start at `moment`, and counts their starts.
+create or replace function moonq._admit(
+  places tid[], limited_types text[], limited_queues text[],
+  out admitted tid[], out moment timestamptz, out refused boolean
+) language plpgsql as $$
+declare
+  task record;
+  rule moonq._limits;
+  rooms jsonb := '{}'; -- what is left under each limit, for each tenant
+  room_name text;
+  needed text[];
+  full_rule moonq._limits;
+  blocked tid[];
+begin
+  perform pg_advisory_xact_lock(moonq._lock_space(), 1);
+  admitted := '{}';
+  for task in
+    select p.place, t.* from unnest(places) p (place), lateral (
+      select type, queue, coalesce(limit_key, '') as tenant from moonq.tasks where ctid = p.place offset 0
+    ) t
+  loop
+    needed := '{}';
+    full_rule := null;
+    if task.type = any (limited_types) or task.queue = any (limited_queues) then
+      for rule in
+        select * from moonq._limits_on(task.type, task.queue, task.tenant) order by per_key
+      loop
+        room_name := rule.id || ' ' || moonq._bucket(rule, task.tenant);
+        if not rooms ? room_name then
+          rooms := rooms || jsonb_build_object(room_name, (moonq._room(rule, task.tenant)).room);
+        end if;
+        needed := needed || room_name;
+        full_rule := case when (rooms -> room_name)::bigint <= 0 then rule else full_rule end;
+      end loop;
+    end if;
+    if full_rule.id is null then
+      admitted := admitted || task.place;
+      foreach room_name in array needed loop
+        rooms := jsonb_set(rooms, array[room_name], to_jsonb((rooms -> room_name)::bigint - 1));
+      end loop;
+    elsif full_rule.per_key then
+      blocked := blocked || task.place;
+    end if;
+  end loop;
+  moment := clock_timestamp();
+  refused := cardinality(admitted) < cardinality(places);
+  perform moonq._count_starts(admitted, moment);
+  if blocked is not null then
+    perform moonq._park_blocked(blocked);
+  end if;
+end $$;
+
+create or replace function moonq._count_starts(places tid[], moment timestamptz) returns void
+language plpgsql as $$
+begin
+  insert into moonq._starts (bucket, started_at, nth, expires_at)
+  select bucket, moment, moonq._last_start(bucket) + generate_series(1, count), moment + period
+  from (
+    select moonq._bucket(rule, coalesce(t.limit_key, '')) as bucket, count(distinct t.id),
+      max(rule.period) as period
+    from moonq.tasks t, moonq._limits_on(t.type, t.queue, coalesce(t.limit_key, '')) rule
+    where t.ctid = any (places) and rule.period is not null group by 1
+  ) counted;
+end $$;
+
+-- Parks refused tasks, and with each the tasks of its tenant that are not far behind it.
+create or replace function moonq._park_blocked(places tid[]) returns void
+language plpgsql as $$
+declare
+  lane record;
+begin
+  for lane in
+    -- Parking starts after the lane's last refusal, which no admitted task of these tenants follows.
+    select (array_agg(t order by t.run_at desc, t._seq desc))[1] as head,
+      array_agg(distinct coalesce(t.limit_key, '')) as tenants
+    from moonq.tasks t where t.ctid = any (places) group by t.type, t.queue
+  loop
+    perform moonq._park(lane.head, lane.tenants);
+    insert into moonq._tenant_reviews (limit_key) select unnest(lane.tenants);
+  end loop;
+  update moonq.tasks set status = 'waiting', _wait = 'limit' where ctid = any (places);
+end $$;
+
+-- Brings back as many of a tenant's parked tasks as it has room for. Returns when to look again.
+create or replace function moonq._unpark_tenant(tenant text) returns timestamptz
+language plpgsql as $$
+declare
+  lane record := row('', '');
+  after_type text := '';
+  after_queue text := '';
+  space record;
+  again timestamptz;
+begin
+  loop
+    select type, queue into lane from moonq.tasks
+    where status = 'waiting' and _wait = 'limit' and coalesce(limit_key, '') = tenant
+      and (type, queue) > (after_type, after_queue)
+    order by type, queue limit 1;
+    exit when not found;
+    after_type := lane.type;
+    after_queue := lane.queue;
+
+    select coalesce(min(r.room), 2000) as room, max(r.opens_at) as opens_at into space
+    from moonq._limits_on(lane.type, lane.queue, tenant) rule, moonq._room(rule, tenant) r
+    where rule.per_key;
+    update moonq.tasks set status = 'pending', _wait = null where ctid = any (array(
+      select ctid from moonq.tasks
+      where status = 'waiting' and _wait = 'limit' and coalesce(limit_key, '') = tenant
+        and type = lane.type and queue = lane.queue
+      order by priority desc, run_at, _seq limit least(greatest(space.room, 0), 2000)
+      for no key update skip locked
+    ));
+    -- Those that came back may yet be cancelled or paused, and then nothing would say so.
+    again := least(again, coalesce(space.opens_at, clock_timestamp() + interval '1 s'));
+  end loop;
+  return again;
+end $$;
+
+-- Resolves a batch of the tenants' reviews. Returns when the next is due.
+create or replace function moonq._unpark() returns timestamptz
+language plpgsql as $$
+declare
+  moment constant timestamptz := clock_timestamp();
+  next_due timestamptz := (select min(due_at) from moonq._tenant_reviews);
+  tenants text[];
+begin
+  if (next_due <= moment) is not true then
+    return next_due;
+  end if;
+  perform pg_advisory_xact_lock(moonq._lock_space(), 1);
+  tenants := array(
+    select distinct limit_key from (
+      select limit_key from moonq._tenant_reviews where due_at <= moment order by due_at limit 200
+    ) due
+  );
+  delete from moonq._tenant_reviews where limit_key = any (tenants);
+  insert into moonq._tenant_reviews
+  select tenant, again from unnest(tenants) tenant, moonq._unpark_tenant(tenant) again
+  where again is not null;
+  perform moonq._wake();
+  return (select min(due_at) from moonq._tenant_reviews);
+end $$;
+
+-- Reads a rate like '100/m' or '5/10s'.
+create or replace function moonq._parse_rate(rate text, out most integer, out period interval)
+language plpgsql as $$
+declare
+  parts text[] := regexp_match(rate, '^\s*(\d{1,9})\s*/\s*(\d{0,6})\s*([a-z]+)\s*$');
+begin
+  most := parts[1];
+  period := coalesce(nullif(parts[2], '')::int, 1) * case
+    when parts[3] = 'ms' then interval '1 ms'
+    when parts[3] in ('s', 'sec', 'second', 'seconds') then interval '1 s'
+    when parts[3] in ('m', 'min', 'minute', 'minutes') then interval '1 min'
+    when parts[3] in ('h', 'hour', 'hours') then interval '1 h'
+    when parts[3] in ('d', 'day', 'days') then interval '24 h'
+  end;
+  if (period > '0') is not true then
+    perform moonq._refuse('rate must be like "100/m" or "5/10s" (s, m, h or d), not %L', rate);
+  end if;
+end $$;
+
+create or replace function moonq._add_limit(
+  scope text, name text, declared boolean, per_key boolean, limit_key text,
+  concurrency integer, rate text
+) returns void language plpgsql as $$
+begin
+  if concurrency < 0 then
+    perform moonq._refuse('concurrency must be 0 or more, not %s', concurrency::text);
+  end if;
+  insert into moonq._limits (scope, name, declared, per_key, limit_key, most, period)
+  select scope, name, declared, per_key, limit_key, l.* from (
+    select concurrency, null::interval where concurrency is not null
+    union all
+    select (moonq._parse_rate(rate)).* where rate is not null
+  ) l;
+end $$;
+
+-- After a change of limits, every tenant with parked tasks gets another look.
+create or replace function moonq._review_tenants() returns void
+language plpgsql as $$
+begin
+  insert into moonq._tenant_reviews (limit_key)
+  select distinct limit_key from moonq._tenant_reviews where due_at > now();
+  notify moonq_wake;
+end $$;
+
+-- Replaces the run-time limit with the same type or queue, per_key and limit_key. With neither a
+-- concurrency nor a rate, it removes it.
+create or replace function moonq.set_limit(
+  type text default null,
+  queue text default null,
+  concurrency integer default null,
+  rate text default null,
+  per_key boolean default null,
+  limit_key text default null
+) returns void language plpgsql as $$
+declare
+  target constant text := case when type is null then 'queue' else 'type' end;
+begin
+  if (type is null) = (queue is null) then
+    perform moonq._refuse('a limit is for a type or for a queue: give exactly one');
+  elsif limit_key is not null and not per_key then
+    perform moonq._refuse('a limit with a limit_key is per_key');
+  elsif limit_key is not null then
+    perform moonq._check_text('limit_key', limit_key, 1024);
+  end if;
+  perform moonq._check_text(target, coalesce(type, queue));
+  per_key := coalesce(per_key, limit_key is not null);
+
+  perform pg_advisory_xact_lock(moonq._lock_space(), 2);
+  delete from moonq._limits l
+  where l.scope = target and l.name = coalesce(type, queue) and not l.declared
+    and l.per_key = set_limit.per_key and l.limit_key is not distinct from set_limit.limit_key;
+  perform moonq._add_limit(target, coalesce(type, queue), false, per_key, limit_key, concurrency, rate);
+  perform moonq._review_tenants();
+end $$;

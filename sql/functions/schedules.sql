@@ -1,0 +1,108 @@
+-- Schedules, and the other things that a handler declares about its type.
+
+create or replace function moonq._set_schedule(
+  name text, declared boolean, cron text, type text, payload jsonb, timezone text, queue text
+) returns timestamptz language plpgsql as $$
+declare
+  next_tick timestamptz;
+begin
+  timezone := coalesce(timezone, 'UTC');
+  queue := coalesce(queue, 'default');
+  perform moonq._check_text('a schedule''s name', name), moonq._check_text('type', type),
+    moonq._check_text('queue', queue), moonq._check_size('the payload', payload),
+    moonq._cron_check(cron, timezone);
+  -- An unchanged schedule keeps its next tick, even one that was missed.
+  insert into moonq._schedules as s (name, declared, cron, timezone, type, payload, queue, next_at)
+  values (
+    name, declared, cron, timezone, type, coalesce(payload, '{}'), queue,
+    moonq._cron_next(cron, timezone, clock_timestamp())
+  )
+  on conflict on constraint _schedules_pkey do update set
+    cron = excluded.cron, timezone = excluded.timezone, type = excluded.type,
+    payload = excluded.payload, queue = excluded.queue,
+    next_at = case when (s.cron, s.timezone) = (excluded.cron, excluded.timezone)
+      then s.next_at else excluded.next_at end
+  returning next_at into next_tick;
+  return next_tick;
+end $$;
+
+-- Adds or replaces a schedule, and returns its next tick.
+create or replace function moonq.schedule(
+  name text, cron text, type text, payload jsonb default null, timezone text default null,
+  queue text default null
+) returns timestamptz language plpgsql as $$
+begin
+  return moonq._set_schedule(name, false, cron, type, payload, timezone, queue);
+end $$;
+
+create or replace function moonq.unschedule(name text) returns boolean
+language plpgsql as $$
+begin
+  delete from moonq._schedules s where s.name = unschedule.name and not s.declared;
+  return found;
+end $$;
+
+create or replace function moonq._cron_preview(
+  cron text, timezone text, after timestamptz, count integer
+) returns setof timestamptz language plpgsql as $$
+begin
+  perform moonq._cron_check(cron, timezone);
+  after := coalesce(after, clock_timestamp());
+  for i in 1..count loop
+    after := moonq._cron_next(cron, timezone, after);
+    return next after;
+  end loop;
+end $$;
+
+-- Enqueues one task for each schedule that is due, for its latest tick. The schedule moves on in
+-- the same transaction, so a tick fires once. Returns when the next is due.
+create or replace function moonq._fire_schedules() returns timestamptz
+language plpgsql as $$
+declare
+  moment constant timestamptz := clock_timestamp();
+begin
+  with fired as (
+    update moonq._schedules s set
+      last_at = moonq._cron_latest(s.cron, s.timezone, s.next_at, moment),
+      next_at = moonq._cron_next(s.cron, s.timezone, moment)
+    where s.ctid = any (array(
+      select ctid from moonq._schedules where next_at <= moment limit 100 for update skip locked
+    ))
+    returning s.*
+  )
+  insert into moonq.tasks (type, payload, queue, run_at) select type, payload, queue, last_at from fired;
+  return (select min(next_at) from moonq._schedules);
+end $$;
+
+-- Records what handlers declare: a list of { type, source, on_error, topics, limits, cron }.
+create or replace function moonq._declare(handlers jsonb) returns void
+language plpgsql as $$
+declare
+  h record;
+begin
+  perform pg_advisory_xact_lock(moonq._lock_space(), 2);
+  for h in
+    select * from jsonb_to_recordset(handlers)
+    as h (type text, source text, on_error text, topics text[], limits jsonb, cron jsonb)
+  loop
+    insert into moonq._types (type, on_error, topics) values (h.type, h.on_error, coalesce(h.topics, '{}'))
+    on conflict (type) do update set on_error = excluded.on_error, topics = excluded.topics;
+
+    delete from moonq._limits where scope = 'type' and name = h.type and declared;
+    perform moonq._add_limit('type', h.type, true, coalesce(l.per_key, false), null, l.concurrency, l.rate)
+    from jsonb_to_recordset(h.limits) as l (concurrency integer, rate text, per_key boolean);
+
+    if h.cron is null then
+      delete from moonq._schedules where name = h.type and declared;
+    else
+      perform moonq._set_schedule(
+        h.type, true, h.cron ->> 'expression', h.type, h.cron -> 'payload', h.cron ->> 'timezone',
+        h.cron ->> 'queue'
+      );
+    end if;
+  end loop;
+  perform moonq._review_tenants();
+exception when invalid_parameter_value then
+  raise invalid_parameter_value
+  using message = format('%s: %s', h.source, regexp_replace(sqlerrm, '^moonq: ', ''));
+end $$;
