@@ -1,5 +1,10 @@
 VERSION := 0.1.0
 BUILD ?= build
+PREFIX ?= /usr/local
+BINDIR = $(PREFIX)/bin
+LUADIR = $(PREFIX)/share/lua/5.4
+LIBDIR = $(PREFIX)/lib/lua/5.4
+LUA ?= lua5.4
 CFLAGS ?= -O2 -g
 LUA_CFLAGS ?= $(shell pkg-config --cflags lua5.4)
 LUA_LIBS ?= $(shell pkg-config --libs lua5.4)
@@ -10,6 +15,7 @@ FUNCTIONS := $(sort $(wildcard sql/functions/*.sql))
 ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -pthread -Wall -Wextra -Icore \
   -I$(shell pg_config --includedir) $(LUA_CFLAGS) -DMQ_VERSION='"$(VERSION)"' \
   -DMQ_SCHEMA_VERSION=$(words $(MIGRATIONS)) -DMQ_SCHEMA_FILE='"$(BUILD)/schema.sql"' $(CFLAGS)
+HOST_LIBS = $(LUA_LIBS) -lpq -lcrypto -luv -lmicrohttpd -lm
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
 CORE := $(call objects,core/pg/*.c core/queue/*.c core/binding/*.c)
@@ -21,7 +27,12 @@ MODULES := $(BUILD)/lib/lua/5.4/moonq
 all: $(MODULES)/core.so $(BUILD)/share/lua/5.4/moonq \
   $(if $(HTTP),$(MODULES)/internal/curl.so) $(if $(HOST),$(BUILD)/bin/moonq)
 
-$(BUILD)/obj/%.o: %.c
+# Holds the compiler's command line and changes only with it, as when a migration is added.
+$(BUILD)/flags: FORCE
+	@mkdir -p $(@D)
+	@echo $(CC) $(ALL_CFLAGS) $(LDFLAGS) | cmp -s - $@ || echo $(CC) $(ALL_CFLAGS) $(LDFLAGS) >$@
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
@@ -41,23 +52,68 @@ $(MODULES)/internal/curl.so: $(HTTP)
 
 $(BUILD)/bin/moonq: $(HOST) $(CORE)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) -pthread $^ $(LDFLAGS) $(LUA_LIBS) -lpq -lcrypto -luv -lmicrohttpd -lm -o $@
+	$(CC) $(CFLAGS) -pthread $^ $(LDFLAGS) $(HOST_LIBS) -o $@
 
 $(BUILD)/share/lua/5.4/moonq:
 	@mkdir -p $(@D)
-	ln -sfn $(CURDIR)/lua/moonq $@
+	ln -sfn "$(CURDIR)/lua/moonq" $@
+
+install: all
+	find lua -type f -printf '%P\n' | xargs -I{} install -Dm644 lua/{} "$(DESTDIR)$(LUADIR)/{}"
+	find $(MODULES) -name '*.so' -printf '%P\n' | \
+	  xargs -I{} install -D $(MODULES)/{} "$(DESTDIR)$(LIBDIR)/moonq/{}"
+	install -D $(BUILD)/bin/moonq "$(DESTDIR)$(BINDIR)/moonq"
+
+dist:
+	rm -rf $(BUILD)/dist && mkdir -p $(BUILD)/dist
+	git ls-files -z | tar -cz --null -T - --transform 's,^,moonq-$(VERSION)/,S' --owner=0 --group=0 \
+	  -f $(BUILD)/dist/moonq-$(VERSION).tar.gz
+	cd $(BUILD)/dist && luarocks --lua-version 5.4 pack "$(CURDIR)"/rockspec/moonq-$(VERSION)-*.rockspec
+
+clean:
+	rm -rf $(BUILD)
+
+# The targets below install the system packages that they lack, and only then build.
+PACKAGES := sh .ci/packages.sh
+SUBMAKE = $(MAKE) --silent --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+SCHEMA := $(if $(MIGRATIONS),$(BUILD)/schema.sql)
 
 # A recipe that starts with $(SPEC_ENV) can use the build and spec/support from Lua.
-LUA ?= lua5.4
 SPEC_ENV = env -u LUA_PATH_5_4 -u LUA_CPATH_5_4 -u LUA_INIT -u LUA_INIT_5_4 \
   MOONQ_BUILD="$(abspath $(BUILD))" MOONQ_LUA="$$(command -v $(LUA))" \
   LUA_PATH="$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$${LUA_PATH:-;}" \
   LUA_CPATH="$(abspath $(BUILD))/lib/lua/5.4/?.so;$${LUA_CPATH:-;}"
+RUN_SPECS = exec $(SPEC_ENV) $(LUA) spec/support/suite.lua $(SPEC)
 
 # Takes SPEC=FILES, FILTER=PATTERN, JOBS=N, TIME_LIMIT=SECONDS and PG_BINDIR=DIRECTORY.
-test: all $(if $(MIGRATIONS),$(BUILD)/schema.sql)
-	@$(SPEC_ENV) $(LUA) spec/support/suite.lua $(SPEC)
+test:
+	@$(PACKAGES) build server test
+	+@$(SUBMAKE) all $(SCHEMA)
+	@$(RUN_SPECS)
+
+demo:
+	@$(PACKAGES) build server
+	+@$(SUBMAKE) all
+	@$(SPEC_ENV) sh spec/support/demo.sh
+
+# Takes SEED=N and TASKS=N.
+chaos:
+	@$(PACKAGES) build server test
+	+@$(SUBMAKE) all
+	@exec $(SPEC_ENV) $(LUA) spec/faults/chaos.lua
+
+# Takes ONLY=NAMES and ROUNDS=N.
+bench:
+	@$(PACKAGES) build server test
+	+@$(SUBMAKE) all
+	@exec $(SPEC_ENV) $(LUA) spec/bench/run.lua
+
+check-packages:
+	@$(PACKAGES) build server test rock
+	@sh spec/support/check_packages.sh
+
+include .ci/lint.mk .ci/sanitize.mk
 
 -include $(patsubst %.o,%.d,$(CORE) $(HTTP) $(HOST))
-.PHONY: all test
+.PHONY: all install dist clean test demo chaos bench check-packages FORCE
 .DELETE_ON_ERROR:

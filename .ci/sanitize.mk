@@ -1,0 +1,49 @@
+# `make sanitize` and `make fuzz`, each with clang in a build directory of its own.
+SANITIZERS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+ASAN_RUNTIME = $(firstword $(wildcard $(shell clang -print-runtime-dir)/libclang_rt.asan.so \
+  $(shell clang -print-runtime-dir)/libclang_rt.asan-$(shell uname -m).so))
+FUZZ_SECONDS ?= 5
+FUZZ_SEED ?= 1
+FUZZERS := $(patsubst spec/fuzz/%.c,%,$(wildcard spec/fuzz/*.c))
+
+# Takes the options of `make test`. A report from any process fails the spec file that started it.
+sanitize:
+	@$(PACKAGES) build server test clang
+	+@$(SUBMAKE) BUILD=$(BUILD)/sanitize CC=clang CFLAGS="$(SANITIZERS) -shared-libasan" \
+	  LDFLAGS="-Wl,-rpath,$(dir $(ASAN_RUNTIME))" sanitized-specs
+
+sanitized-specs: all $(SCHEMA) $(BUILD)/launcher/$(LUA)
+	export MOONQ_SANITIZED=1 PATH="$(abspath $(BUILD))/launcher:$$PATH"; $(RUN_SPECS)
+
+# Stock Lua needs ASan's runtime loaded first. LD_PRELOAD would pass it on to sh, psql and the like,
+# and their leaks would be reported; the loader's own option does not.
+$(BUILD)/launcher/$(LUA):
+	mkdir -p $(@D)
+	lua=$$(command -v $(LUA)); loader=$$(ldd "$$lua" | awk '$$1 ~ /^\/.*\/ld-/ { print $$1 }'); \
+	  printf '#!/bin/sh\nexec %s --preload %s %s "$$@"\n' "$$loader" $(ASAN_RUNTIME) "$$lua" >$@
+	chmod +x $@
+
+# Runs each spec/fuzz/NAME.c for FUZZ_SECONDS, with NAME.dict and the inputs in NAME/ if they exist.
+fuzz:
+	@$(PACKAGES) build clang
+	+@$(SUBMAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link" fuzzers
+
+fuzzers: $(addprefix fuzz-,$(FUZZERS))
+	@test -n "$^" || { echo "There is no fuzz target in spec/fuzz." >&2; exit 1; }
+
+$(addprefix fuzz-,$(FUZZERS)): fuzz-%: $(BUILD)/fuzzers/%
+	rm -rf $<.corpus && mkdir $<.corpus
+	$(SPEC_ENV) $< -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$<- \
+	  $(addprefix -dict=,$(wildcard spec/fuzz/$*.dict)) $<.corpus $(wildcard spec/fuzz/$*/) \
+	  >$<.log 2>&1 || { tail -n 60 $<.log; exit 1; }
+	echo "fuzz $*: $$(tail -n 1 $<.log)"
+
+# From an archive, a target takes only the objects that it needs, and never the program's main.
+$(BUILD)/moonq.a: $(CORE) $(HTTP) $(HOST)
+	rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/fuzzers/%: spec/fuzz/%.c $(BUILD)/moonq.a
+	mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $^ $(HOST_LIBS) -lcurl -o $@
+
+.PHONY: sanitize sanitized-specs fuzz fuzzers $(addprefix fuzz-,$(FUZZERS))

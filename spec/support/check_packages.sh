@@ -1,0 +1,60 @@
+#!/bin/sh
+# `make check-packages`: installs moonq in each way that it ships, offline and from a copy of the
+# checkout. Once the copy is deleted, each installation must run a task.
+set -eu
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+trap 'exit 1' HUP INT TERM
+unset MAKEFLAGS MAKELEVEL BUILD LUA_PATH LUA_CPATH LUA_PATH_5_4 LUA_CPATH_5_4
+
+# The system's Lua packages stand in for the rocks, and an empty directory for the rock server.
+mkdir "$work/server" "$work/checkout" "$work/installed"
+export LUAROCKS_CONFIG_5_4="$work/luarocks.lua"
+echo 'rocks_provided = { ["lua-cjson"] = "2.1.0-1", argparse = "0.7.1-1" }' >"$LUAROCKS_CONFIG_5_4"
+
+rocks() {
+  tree=$work/installed/$1
+  shift
+  luarocks --lua-version 5.4 --only-server="$work/server" --tree="$tree" "$@"
+}
+
+copy_checkout() {
+  git ls-files -z --cached --others --exclude-standard |
+    tar -c --null --ignore-failed-read -T - | tar -x -C "$work/checkout"
+  cd "$work/checkout"
+  git init -q
+  git add -A
+  git -c user.name=moonq -c user.email=moonq@localhost -c commit.gpgsign=false commit -qm Copy
+}
+
+install_by_luarocks_make() { rocks luarocks-make make; }
+
+install_from_source_rock() {
+  make dist
+  rocks source-rock install build/dist/*.src.rock
+}
+
+install_from_git_url() {
+  rockspec=$(basename rockspec/*.rockspec)
+  sed "s|^source = .*|source = { url = \"git+file://$PWD\" }|" "rockspec/$rockspec" >"../$rockspec"
+  (cd .. && rocks git-url install "$rockspec")
+}
+
+# Staged and then moved, as a distribution's package would be.
+install_by_make() {
+  make install DESTDIR="$work/stage" PREFIX="$work/installed/make-install"
+  mv "$work/stage$work/installed/make-install" "$work/installed/"
+}
+
+repository=$PWD
+copy_checkout
+for way in by_luarocks_make from_source_rock from_git_url by_make; do
+  # Not `|| ...`, which would switch off set -e inside the function.
+  (install_$way) >"$work/log" 2>&1 &
+  wait $! || { cat "$work/log" && echo "install_$way failed" && exit 1; }
+done
+cd "$repository"
+rm -rf "$work/checkout" "$work/stage"
+
+MOONQ_INSTALLED=$work/installed make -s test SPEC=spec/support/installed.lua

@@ -1,0 +1,45 @@
+-- The second half of check_packages.sh, which has left its installations in $MOONQ_INSTALLED.
+local database = require "spec.support.database"
+local process = require "spec.support.process"
+local scratch = require "spec.support.scratch"
+
+local HANDLER = "return function(task) return { fed = task.payload.animal } end"
+
+local READ_BACK = [[
+  require "moonq.http"
+  require "moonq.testing"
+  local task = assert(require("moonq").connect(os.getenv("DATABASE_URL"))):get(%q)
+  print(task.status, task.result.fed)
+]]
+
+local function files_in(directory)
+  return process.output { "sh", "-c", "find . -type f | sort", cwd = directory }
+end
+
+for _, way in ipairs { "luarocks-make", "source-rock", "git-url", "make-install" } do
+  describe("moonq, installed by " .. way .. ",", function()
+    local prefix = os.getenv("MOONQ_INSTALLED") .. "/" .. way
+
+    it("has every file of its Lua tree", function()
+      assert.equal(files_in("lua/moonq"), files_in(prefix .. "/share/lua/5.4/moonq"))
+    end)
+
+    it("runs a task that stock Lua can read back", function()
+      local url = database.create({ empty = true }).url
+      local env = { DATABASE_URL = url, LUA_PATH = false, LUA_CPATH = false }
+      local directory = scratch { ["handlers/feed.lua"] = HANDLER }
+      local function moonq(...)
+        return process.output { env = env, cwd = directory, prefix .. "/bin/moonq", ... }
+      end
+
+      moonq("migrate")
+      local id = moonq("enqueue", "feed", '{"animal": "panda"}')
+      moonq("work", "handlers", "--drain")
+
+      env.LUA_PATH = ("@/?.lua;@/?/init.lua;;"):gsub("@", prefix .. "/share/lua/5.4")
+      env.LUA_CPATH = prefix .. "/lib/lua/5.4/?.so;;"
+      local read_back = { process.LUA, "-e", READ_BACK:format(id), env = env, cwd = directory }
+      assert.equal("done\tpanda", process.output(read_back))
+    end)
+  end)
+end
