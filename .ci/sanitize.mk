@@ -16,11 +16,13 @@ sanitized-specs: all $(SCHEMA) $(BUILD)/launcher/$(LUA)
 	export MOONQ_SANITIZED=1 PATH="$(abspath $(BUILD))/launcher:$$PATH"; $(RUN_SPECS)
 
 # Stock Lua needs ASan's runtime loaded first. LD_PRELOAD would pass it on to sh, psql and the like,
-# and their leaks would be reported; the loader's own option does not.
-$(BUILD)/launcher/$(LUA):
+# and their leaks would be reported; the loader's own option does not. Given a path instead of a
+# name, the loader itself leaks.
+$(BUILD)/launcher/$(LUA): .ci/sanitize.mk
 	mkdir -p $(@D)
 	lua=$$(command -v $(LUA)); loader=$$(ldd "$$lua" | awk '$$1 ~ /^\/.*\/ld-/ { print $$1 }'); \
-	  printf '#!/bin/sh\nexec %s --preload %s %s "$$@"\n' "$$loader" $(ASAN_RUNTIME) "$$lua" >$@
+	  printf '#!/bin/sh\nexec %s --library-path %s --preload %s %s "$$@"\n' \
+	    "$$loader" $(dir $(ASAN_RUNTIME)) $(notdir $(ASAN_RUNTIME)) "$$lua" >$@
 	chmod +x $@
 
 # Runs each spec/fuzz/NAME.c for FUZZ_SECONDS, with NAME.dict and the inputs in NAME/ if they exist.

@@ -10,9 +10,13 @@ local scratch = require "spec.support.scratch"
 local shell = require "moonq.internal.shell"
 local uv = require "luv"
 
-local JOBS = tonumber(os.getenv("JOBS") or "") or 3
+-- Specs mostly wait, so more run than there are cores, as far as the server's connections allow.
+local JOBS = tonumber(os.getenv("JOBS") or "") or math.min(2 * uv.available_parallelism() + 1, 8)
 local TIME_LIMIT = tonumber(os.getenv("TIME_LIMIT") or "") or 240
 local FILTER = (os.getenv("FILTER") or ""):match(".+")
+local SANITIZED = os.getenv("MOONQ_SANITIZED")
+-- Specs crash handlers and exhaust memory on purpose; those must end as they would without ASan.
+local ASAN_OPTIONS = "handle_segv=0:allocator_may_return_null=1:print_suppressions=0"
 local TIMINGS = process.BUILD .. "/spec-timings"
 local BUSTED = assert(package.searchpath("spec.support.run_busted", package.path))
 local SUMMARY = "(%d+) success%a* / (%d+) failures? / (%d+) errors? / (%d+) pending[^\n]*\n"
@@ -28,7 +32,9 @@ local function find_specs(paths)
   local files = {}
   for _, path in ipairs(#paths > 0 and paths or { "spec" }) do
     assert(uv.fs_stat(path))
-    for file in lines_of { "find", path, "-name", "*_spec.lua", "!", "-path", "spec/bench/*" } do
+    local name = path:find("%.lua$") and "*" or "*_spec.lua"
+    local find = { "find", path, "-name", "node_modules", "-prune", "-o", "-name", name, "-print" }
+    for file in lines_of(find) do
       table.insert(files, file)
     end
   end
@@ -88,7 +94,19 @@ local function start_job(file)
   local command = { process.LUA, BUSTED, "--helper=spec/support/hooks.lua", file, detached = true }
   table.insert(command, "--output=plainTerminal")
   table.insert(command, FILTER and "--filter=" .. FILTER or nil)
-  return { file = file, child = process.spawn(command), started = uv.hrtime() }
+  local reports = scratch()
+  command.env = { ASAN_OPTIONS = SANITIZED and ASAN_OPTIONS .. ":log_path=" .. reports .. "/asan" }
+  return { file = file, child = process.spawn(command), started = uv.hrtime(), reports = reports }
+end
+
+-- What the sanitizers said about any process that the job started.
+local function sanitizer_reports(job)
+  local reports = {}
+  for name in uv.fs_scandir_next, assert(uv.fs_scandir(job.reports)) do
+    local text = scratch.read(job.reports .. "/" .. name)
+    table.insert(reports, (text:find("ERROR: ") or text:find("runtime error")) and text or nil)
+  end
+  return reports
 end
 
 local function report(job, seconds)
@@ -99,16 +117,12 @@ local function report(job, seconds)
     local reason = seconds > TIME_LIMIT and "ran out of time" or "exited with " .. job.child.code
     bad, output = 1, ("%s\n%s %s\n"):format(output, job.file, reason)
   end
+  local reports = sanitizer_reports(job)
+  bad, output = bad + #reports, output .. table.concat(reports, "\n", 1, math.min(#reports, 3))
   passed, failed = passed + good, failed + bad
   if good + bad > 0 or pending ~= "0" then
-    print(
-      ("%-4s %-52s %4d in %5.1f s"):format(
-        bad > 0 and "FAIL" or "ok",
-        job.file,
-        good + bad,
-        seconds
-      )
-    )
+    local verdict = bad > 0 and "FAIL" or "ok"
+    print(("%-4s %-52s %4d in %5.1f s"):format(verdict, job.file, good + bad, seconds))
     io.write(bad > 0 and output .. "\n" or (output:gsub("^[+.]*\n", ""):gsub(SUMMARY, "")))
     io.flush()
   end
