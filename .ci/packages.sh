@@ -70,7 +70,11 @@ if [ "$(id -u)" != 0 ]; then
 fi
 
 echo "Installing missing system packages with ${as_root:+sudo }apt-get:$missing"
-apt_get() { $as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@"; }
+apt_get() {
+  $as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -o DPkg::Lock::Timeout=120 -o DPkg::Use-Pty=0 "$@" >/dev/null
+}
 apt_get update || echo "The package lists could not all be updated; trying those at hand." >&2
+# shellcheck disable=SC2086 # one word for each package
 apt_get install -y --no-install-recommends $missing ||
   give_up "These could not be installed; install them, then run this again:"
