@@ -52,12 +52,18 @@ begin
     perform moonq._refuse('max_attempts must be at least 1, not %s', new.max_attempts::text);
   elsif not isfinite(new.run_at) then
     perform moonq._refuse('run_at must be a time, not %s', new.run_at::text);
-  elsif pg_column_size(new.payload) > 1500 then
+  elsif new.status = 'running' and new._worker is null
+    or new.status = 'waiting' and new._wait is null
+  then
+    perform moonq._refuse('a new task cannot be %s: insert it as pending', new.status);
+  elsif pg_column_size(new.payload) > 1500 or pg_column_compression(new.payload) is not null then
     perform moonq._check_size('the payload', new.payload);
   end if;
   if new.serial_key is not null and new.status in ('pending', 'waiting') then
     new.status := 'waiting';
     new._wait := 'line';
+  elsif moonq._is_finished(new.status) then
+    new.finished_at := coalesce(new.finished_at, now()); -- history, which nothing follows up
   end if;
   return new;
 end $$;
@@ -65,7 +71,8 @@ end $$;
 create or replace trigger _check before insert on moonq.tasks for each row when (
   (
     octet_length(new.type) between 1 and 255 and octet_length(new.queue) between 1 and 255
-    and pg_column_size(new.payload) <= 1500 and isfinite(new.run_at)
+    and pg_column_size(new.payload) <= 1500 and pg_column_compression(new.payload) is null
+    and isfinite(new.run_at) and new.status = 'pending'
     and new.serial_key is null and new.limit_key is null and new.max_attempts is null
   ) is not true
 ) execute function moonq._check_task();

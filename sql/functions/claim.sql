@@ -31,7 +31,8 @@ begin
         type = any (quick_types) and queue <> all (limited_queues) as quick
       from unnest(reach.types, reach.queues, shares) lane (type, queue, share) offset 0
     ) lane, lateral (
-      select t.ctid, t.run_at, t._seq, pg_column_size(t.payload) as size,
+      select t.ctid, t.run_at, t._seq, pg_column_size(t.payload)::bigint
+          * case when pg_column_compression(t.payload) is null then 1 else 16 end as size,
         lane.quick and t._suspect is null and t.expires_at is null
           and t.attempt < coalesce(t.max_attempts, lane.attempts) - 1 as can_wait
       from moonq.tasks t
@@ -112,7 +113,7 @@ declare
   step record;
   places tid[];
   started_at timestamptz;
-  bytes bigint := 4 * 1024 * 1024; -- of stored payloads, which bounds the reply
+  bytes bigint := 4 * 1024 * 1024; -- of payloads, guessed if compressed: it bounds the reply
 begin
   select array(select queue from moonq._paused),
     array(select name from moonq._limits where scope = 'type'),

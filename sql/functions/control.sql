@@ -5,17 +5,20 @@ create or replace function moonq._stop(running moonq.tasks[]) returns void
 language plpgsql as $$
 begin
   insert into moonq._stopping (task_id, token, worker, type, queue, serial_key, limit_key)
-  select t.id, t._token, t._worker, t.type, t.queue, t.serial_key, t.limit_key from unnest(running) t
-  where (select is_host from moonq._workers w where w.id = t._worker)
+  select t.id, t._token, t._worker, t.type, t.queue, t.serial_key, t.limit_key
+  from unnest(running) t where (select is_host from moonq._workers w where w.id = t._worker)
   on conflict do nothing;
   if found then
     notify moonq_stop;
   end if;
   insert into moonq._tenant_reviews (limit_key)
   select distinct coalesce(t.limit_key, '') from unnest(running) t where t._limited;
+  if found then
+    notify moonq_wake;
+  end if;
 end $$;
 
--- Cancels the unfinished ones and their unfinished descendants. Returns those of `ids` it cancelled.
+-- Cancels the unfinished ones and their unfinished descendants. Returns which of `ids` it did.
 create or replace function moonq._cancel(ids uuid[]) returns uuid[]
 language plpgsql as $$
 declare
@@ -105,24 +108,24 @@ create or replace function moonq._forget() returns trigger
 language plpgsql as $$
 declare
   ids constant uuid[] := array(select id from deleted);
-  unfinished uuid[];
-  lines text[];
 begin
   if ids = '{}' then
     return null;
   end if;
+  delete from moonq._reviews
+  where kind = 'timeout' and key = any (ids::text[]) and due_at > clock_timestamp();
   delete from moonq.failures where task_id = any (ids);
   delete from moonq._steps where task_id = any (ids);
   delete from moonq._signals where task_id = any (ids);
   delete from moonq._dependencies where task_id = any (ids);
 
-  select array_agg(id), array_remove(array_agg(serial_key), null) into unfinished, lines
-  from deleted where finished_at is null;
-  if unfinished is not null then
-    perform moonq._stop(array(select row(d.*)::moonq.tasks from deleted d where status = 'running'));
-    perform moonq._vacate(lines, null), moonq._tell_dependants(unfinished),
-      moonq._tell_watchers(unfinished);
-  end if;
+  -- A missing task counts as failed, but one that was done must never cancel its dependants.
+  update moonq._dependencies set cancels = false
+  where needs_id = any (array(select id from deleted where status = 'done'));
+  perform moonq._stop(array(select row(d.*)::moonq.tasks from deleted d where status = 'running'));
+  -- Finished tasks too: one that was finished by hand may have told nobody.
+  perform moonq._vacate(array(select serial_key from deleted where serial_key is not null), null),
+    moonq._tell_dependants(ids), moonq._tell_watchers(ids);
   return null;
 end $$;
 

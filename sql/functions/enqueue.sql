@@ -24,14 +24,16 @@ begin
   ) k;
 end $$;
 
--- Replaces the payload and time of a task that was never claimed. Claims pass over the locked row,
+-- Replaces the payload and times of a task that was never claimed. Claims pass over the locked row,
 -- so it can't start before this transaction ends.
-create or replace function moonq._debounce(key moonq._keys, payload jsonb, run_at timestamptz)
-returns boolean language plpgsql as $$
+create or replace function moonq._debounce(
+  key moonq._keys, payload jsonb, run_at timestamptz, expires_at timestamptz
+) returns boolean language plpgsql as $$
 begin
   perform moonq._check_size('the payload', payload);
   update moonq.tasks t
-  set payload = _debounce.payload, run_at = least(_debounce.run_at, key.latest_run_at)
+  set payload = _debounce.payload, run_at = least(_debounce.run_at, key.latest_run_at),
+    expires_at = _debounce.expires_at
   where t.id = key.task_id and t.started_at is null and not moonq._is_finished(t.status);
   return found;
 end $$;
@@ -42,8 +44,9 @@ declare
   missing text;
 begin
   needs := array(select distinct unnest(needs));
+  -- The lock keeps each from being pruned before this commits, and delays no claim or outcome.
   select coalesce(n.id::text, 'null') into missing from unnest(needs) n (id)
-  where n.id is null or (select true from moonq.tasks t where t.id = n.id) is null limit 1;
+  where (select true from moonq.tasks t where t.id = n.id for key share) is null limit 1;
   if found then
     perform moonq._refuse('after: there is no task %s', missing);
   end if;
@@ -77,6 +80,9 @@ declare
       then 'give unique_key or debounce_key, not both'
     when unique_for is not null and unique_key is null then 'unique_for needs a unique_key'
     when max_delay is not null and debounce_key is null then 'max_delay needs a debounce_key'
+    when unique_for <= '0' then 'unique_for must be more than 0'
+    when max_delay < '0' then 'max_delay must be 0 or more'
+    when not isfinite(run_at) then 'run_at must be a time, not ' || run_at
     when if_dependency_fails not in ('cancel', 'run')
       then 'if_dependency_fails must be ''cancel'' or ''run'''
   end;
@@ -88,7 +94,9 @@ begin
     perform moonq._refuse(problem);
   end if;
   payload := coalesce(payload, '{}');
-  type := coalesce(type, payload ->> 'action');
+  if type is null and jsonb_typeof(payload -> 'action') = 'string' then
+    type := payload ->> 'action';
+  end if;
   run_at := coalesce(run_at, clock_timestamp() + delay, now());
 
   if unique_key is not null then
@@ -103,7 +111,7 @@ begin
     end if;
   elsif debounce_key is not null then
     held := moonq._lock_key('debounce', type, debounce_key);
-    if moonq._debounce(held, payload, run_at) then
+    if moonq._debounce(held, payload, run_at, expires_at) then
       return held.task_id;
     end if;
     held.latest_run_at := clock_timestamp() + max_delay;

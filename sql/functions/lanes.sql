@@ -117,7 +117,8 @@ begin
       and (queues is null or h.queue = any (queues)) and h.queue <> all (paused)
   ) and not exists (
     select from moonq.tasks t
-    where t.status = 'running' and t.type = any (types) and (queues is null or t.queue = any (queues))
+    where t.status = 'running' and t.type = any (types)
+      and (queues is null or t.queue = any (queues))
   ) and not exists (
     select from moonq.tasks t
     where t.status = 'waiting' and t._wait = 'limit' and t.type = any (types)

@@ -94,7 +94,8 @@ begin
     perform moonq._take_back(worker, null, 'release', null);
   end if;
   delete from moonq._workers where id = worker and (
-    holds_nothing or not exists (select from moonq.tasks where status = 'running' and _worker = worker)
+    holds_nothing
+    or not exists (select from moonq.tasks where status = 'running' and _worker = worker)
   );
 end $$;
 
@@ -109,6 +110,9 @@ declare
   holding bigint[];
   rescued integer := 0;
 begin
+  -- A cancel can commit just as the task's worker leaves.
+  perform moonq._turn_away(array_agg(s.task_id), array_agg(s.token)) from moonq._stopping s
+  where (select true from moonq._workers w where w.id = s.worker) is null having count(*) > 0;
   lapsed := array(
     select w from moonq._workers w
     where w.expires_at < moment and (
@@ -121,7 +125,8 @@ begin
     return 0;
   end if;
   holding := array(
-    select _worker from moonq.tasks where status = 'running' union select worker from moonq._stopping
+    select _worker from moonq.tasks where status = 'running'
+    union select worker from moonq._stopping
   );
   foreach dead in array lapsed loop
     if dead.id = any (holding) then

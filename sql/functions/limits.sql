@@ -31,7 +31,8 @@ begin
   -- One statement for each way into the index. A task moves to _stopping atomically.
   if rule.scope = 'type' and rule.per_key then
     return count(*) + (
-      select count(*) from moonq._stopping where type = rule.name and coalesce(limit_key, '') = tenant
+      select count(*) from moonq._stopping
+      where type = rule.name and coalesce(limit_key, '') = tenant
     ) from moonq.tasks
     where status = 'running' and type = rule.name and coalesce(limit_key, '') = tenant;
   elsif rule.scope = 'type' then
@@ -116,7 +117,8 @@ begin
   admitted := '{}';
   for task in
     select p.place, t.* from unnest(places) p (place), lateral (
-      select type, queue, coalesce(limit_key, '') as tenant from moonq.tasks where ctid = p.place offset 0
+      select type, queue, coalesce(limit_key, '') as tenant from moonq.tasks
+      where ctid = p.place offset 0
     ) t
   loop
     needed := '{}';
@@ -154,13 +156,13 @@ create or replace function moonq._count_starts(places tid[], moment timestamptz)
 language plpgsql as $$
 begin
   insert into moonq._starts (bucket, started_at, nth, expires_at)
-  select bucket, moment, moonq._last_start(bucket) + generate_series(1, count), moment + period
+  select bucket, moment, generate_series(last + 1, last + count), moment + period
   from (
     select moonq._bucket(rule, coalesce(t.limit_key, '')) as bucket, count(distinct t.id),
       max(rule.period) as period
     from moonq.tasks t, moonq._limits_on(t.type, t.queue, coalesce(t.limit_key, '')) rule
     where t.ctid = any (places) and rule.period is not null group by 1
-  ) counted;
+  ) counted, moonq._last_start(bucket) last;
 end $$;
 
 -- Parks refused tasks, and with each the tasks of its tenant that are not far behind it.
@@ -170,7 +172,7 @@ declare
   lane record;
 begin
   for lane in
-    -- Parking starts after the lane's last refusal, which no admitted task of these tenants follows.
+    -- Parking starts after the lane's last refusal, after which these tenants got nothing.
     select (array_agg(t order by t.run_at desc, t._seq desc))[1] as head,
       array_agg(distinct coalesce(t.limit_key, '')) as tenants
     from moonq.tasks t where t.ctid = any (places) group by t.type, t.queue
@@ -312,6 +314,8 @@ begin
   delete from moonq._limits l
   where l.scope = target and l.name = coalesce(type, queue) and not l.declared
     and l.per_key = set_limit.per_key and l.limit_key is not distinct from set_limit.limit_key;
-  perform moonq._add_limit(target, coalesce(type, queue), false, per_key, limit_key, concurrency, rate);
+  perform moonq._add_limit(
+    target, coalesce(type, queue), false, per_key, limit_key, concurrency, rate
+  );
   perform moonq._review_tenants();
 end $$;

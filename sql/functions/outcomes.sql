@@ -151,7 +151,8 @@ begin
         select
           case when ends then 'error' when wait is null then 'pending' else 'waiting' end,
           case when ends then moment end,
-          case when ends or delay is null then t.run_at else moment + make_interval(secs => delay) end,
+          case when ends or delay is null then t.run_at
+            else moment + make_interval(secs => delay) end,
           case when o.verdict = 'unstarted' then t._scheduled_at
             else coalesce(t._scheduled_at, t.run_at) end,
           wait
@@ -207,7 +208,8 @@ begin
     update moonq.tasks t set
       progress = coalesce(r.progress, t.progress),
       user_message = coalesce(r.user_message, t.user_message)
-    from jsonb_to_recordset(reports) as r (id uuid, token bigint, progress float8, user_message text)
+    from jsonb_to_recordset(reports)
+      as r (id uuid, token bigint, progress float8, user_message text)
     where t.id between r.id and r.id and moonq._holds(t.status, t._token, r.token)
     returning t.id
   )

@@ -21,7 +21,7 @@ begin
 end $$;
 
 create or replace trigger _join_line after insert on moonq.tasks for each row
-when (new.serial_key is not null) execute function moonq._join_line();
+when (new._wait = 'line') execute function moonq._join_line();
 
 -- Gives each free line to the first task in it. One that has dependencies waits for them next.
 create or replace function moonq._advance_lines(lines text[]) returns void
@@ -58,7 +58,13 @@ begin
   perform moonq._review_soon('line', line) from unnest(locked_out) line;
 end $$;
 
--- Tells the tasks that wait for these, which have finished or been deleted. Returns whether any do.
+-- The state of a dependency on a task that has ended so, or has been deleted (null).
+create or replace function moonq._ending(cancels boolean, status text) returns text
+language sql immutable as $$
+  select case when cancels and status is distinct from 'done' then 'broken' else 'met' end
+$$;
+
+-- Tells the tasks that wait for these, which have finished or been deleted. Says whether any do.
 create or replace function moonq._tell_dependants(ids uuid[]) returns boolean
 language plpgsql as $$
 begin
@@ -68,10 +74,8 @@ begin
     return true;
   end if;
   with settled as (
-    update moonq._dependencies d set state = (
-      select case when d.cancels and max(t.status) is distinct from 'done' then 'broken' else 'met' end
-      from moonq.tasks t where t.id = d.needs_id
-    )
+    update moonq._dependencies d
+    set state = moonq._ending(d.cancels, (select status from moonq.tasks t where t.id = d.needs_id))
     where d.needs_id = any (ids) and d.state || '' in ('new', 'armed')
     returning d.task_id, d.share
   )
@@ -81,28 +85,34 @@ begin
 end $$;
 
 -- A task that is finishing can't see a dependency that is being committed. Sharing its lock puts
--- the two in order. Returns false if that has to be tried again.
-create or replace function moonq._arm_dependencies(task uuid) returns boolean
+-- the two in order. Returns the progress that is due to those that had already ended.
+create or replace function moonq._arm_dependencies(task uuid) returns float8
 language plpgsql as $$
 declare
-  fresh record;
+  gained float8;
+  locked_out boolean;
 begin
-  select
-    array_agg(d.needs_id) filter (where not moonq._is_finished(locked.status)) as unfinished,
-    array_agg(d.needs_id) filter (where moonq._is_finished(locked.status) or seen is null) as ended,
-    bool_or(locked.status is null and seen is not null) as locked_out
-  into fresh
-  from moonq._dependencies d
-  left join lateral (
-    select t.status from moonq.tasks t where t.id = d.needs_id for share skip locked
-  ) locked on true
-  left join lateral (select t.id as seen from moonq.tasks t where t.id = d.needs_id limit 1) s on true
-  where d.task_id = task and d.state = 'new';
-
-  update moonq._dependencies set state = 'armed'
-  where task_id = task and state = 'new' and needs_id = any (fresh.unfinished);
-  perform moonq._tell_dependants(fresh.ended);
-  return fresh.locked_out is not true;
+  with fresh as materialized (
+    select d.ctid as place, locked.status,
+      locked.status is null and (select true from moonq.tasks t where t.id = d.needs_id) as busy
+    from moonq._dependencies d left join lateral (
+      select t.status from moonq.tasks t where t.id = d.needs_id for share skip locked
+    ) locked on true
+    where d.task_id = task and d.state = 'new'
+  ), armed as (
+    update moonq._dependencies d set state = case
+      when not moonq._is_finished(f.status) then 'armed' else moonq._ending(d.cancels, f.status)
+    end
+    from fresh f where d.ctid = f.place and f.busy is not true
+    returning d.state, d.share
+  )
+  select (select coalesce(sum(share), 0) from armed where state <> 'armed'),
+    exists (select from fresh where busy)
+  into gained, locked_out;
+  if locked_out then
+    perform moonq._review_soon('task', task::text);
+  end if;
+  return gained;
 end $$;
 
 -- One of a task's dependencies in this state. Tasks tend to finish in the order of their ids, so
@@ -130,9 +140,7 @@ begin
     where id = task and status is not distinct from 'waiting';
     return;
   end if;
-  if not moonq._arm_dependencies(task) then
-    perform moonq._review_soon('task', task::text);
-  end if;
+  gained := gained + moonq._arm_dependencies(task);
 
   broken := moonq._dependency(task, 'broken');
   if broken is not null then
@@ -144,7 +152,8 @@ begin
   end if;
 
   ready := case waiter._wait
-    when 'tasks' then coalesce(moonq._dependency(task, 'armed'), moonq._dependency(task, 'new')) is null
+    when 'tasks' then
+      coalesce(moonq._dependency(task, 'armed'), moonq._dependency(task, 'new')) is null
       and not exists (select from moonq._stopping where task_id = task)
     when 'signal' then moonq._is_signalled(task)
     else false
@@ -169,7 +178,7 @@ begin
     delete from moonq._reviews
     where ctid = any (reviews) and case when due_at <= clock_timestamp()
       then pg_try_advisory_xact_lock(moonq._lock_space(), 64 + (hashtext(key) & 63)) end
-    returning kind, key, progress
+    returning replace(kind, 'timeout', 'task') as kind, key, progress
   ), merged as (
     select kind, key, sum(progress) as progress from deleted group by kind, key
   )
@@ -189,7 +198,8 @@ begin
       where (select moonq._is_finished(status) from moonq.tasks t where t.id = e.id) is not false
     ));
   end if;
-  perform moonq._review_task(task::uuid, gained) from unnest(taken.tasks, taken.gains) r (task, gained);
+  perform moonq._review_task(task::uuid, gained)
+  from unnest(taken.tasks, taken.gains) r (task, gained);
   return taken.count > 0;
 end $$;
 

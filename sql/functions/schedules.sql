@@ -21,7 +21,8 @@ begin
     cron = excluded.cron, timezone = excluded.timezone, type = excluded.type,
     payload = excluded.payload, queue = excluded.queue,
     next_at = case when (s.cron, s.timezone) = (excluded.cron, excluded.timezone)
-      then s.next_at else excluded.next_at end
+      then coalesce(s.missed_at, s.next_at) else excluded.next_at end,
+    missed_at = null, error = null
   returning next_at into next_tick;
   return next_tick;
 end $$;
@@ -54,24 +55,55 @@ begin
   end loop;
 end $$;
 
--- Enqueues one task for each schedule that is due, for its latest tick. The schedule moves on in
--- the same transaction, so a tick fires once. Returns when the next is due.
+-- Enqueues one task, for the latest tick. The schedule moves on in the same transaction, so a tick
+-- fires once. One that fails, say because its time zone is gone, keeps its tick and tries again.
+create or replace function moonq._fire(due moonq._schedules, moment timestamptz) returns void
+language plpgsql as $$
+declare
+  since constant timestamptz := coalesce(due.missed_at, due.next_at);
+  tick timestamptz;
+begin
+  tick := moonq._cron_latest(due.cron, due.timezone, since, moment);
+  insert into moonq.tasks (type, payload, queue, run_at)
+  values (due.type, due.payload, due.queue, tick);
+  update moonq._schedules
+  set last_at = tick, next_at = moonq._cron_next(cron, timezone, moment),
+    missed_at = null, error = null
+  where name = due.name and declared = due.declared;
+exception when others then
+  raise warning 'moonq: schedule "%" could not fire: %', due.name, sqlerrm;
+  update moonq._schedules set next_at = moment + interval '10 s', missed_at = since, error = sqlerrm
+  where name = due.name and declared = due.declared;
+end $$;
+
+-- Fires a batch of the schedules that are due. Returns when to look again.
 create or replace function moonq._fire_schedules() returns timestamptz
 language plpgsql as $$
 declare
   moment constant timestamptz := clock_timestamp();
+  next_due timestamptz;
 begin
-  with fired as (
-    update moonq._schedules s set
-      last_at = moonq._cron_latest(s.cron, s.timezone, s.next_at, moment),
-      next_at = moonq._cron_next(s.cron, s.timezone, moment)
-    where s.ctid = any (array(
-      select ctid from moonq._schedules where next_at <= moment limit 100 for update skip locked
-    ))
-    returning s.*
-  )
-  insert into moonq.tasks (type, payload, queue, run_at) select type, payload, queue, last_at from fired;
-  return (select min(next_at) from moonq._schedules);
+  -- Each takes a subtransaction, and more than 64 of those slow every other session.
+  perform moonq._fire(due, moment) from unnest(array(
+    select s from moonq._schedules s where next_at <= moment
+    order by next_at limit 50 for update skip locked
+  )) due;
+  next_due := (select min(next_at) from moonq._schedules);
+  return case when next_due <= moment then moment + interval '50 ms' else next_due end;
+end $$;
+
+-- A bad name here would otherwise be found by the outcome or the publisher that uses it.
+create or replace function moonq._declare_type(type text, on_error text, topics text[]) returns void
+language plpgsql as $$
+begin
+  perform moonq._check_text('type', type), moonq._check_text('on_error', coalesce(on_error, type));
+  perform moonq._check_text('topic', topic) from unnest(topics) topic;
+  if on_error = type then
+    perform moonq._refuse('on_error must name another type, or its failures would never end');
+  end if;
+  insert into moonq._types values (type, on_error, coalesce(topics, '{}'))
+  on conflict on constraint _types_pkey
+  do update set on_error = excluded.on_error, topics = excluded.topics;
 end $$;
 
 -- Records what handlers declare: a list of { type, source, on_error, topics, limits, cron }.
@@ -85,12 +117,12 @@ begin
     select * from jsonb_to_recordset(handlers)
     as h (type text, source text, on_error text, topics text[], limits jsonb, cron jsonb)
   loop
-    insert into moonq._types (type, on_error, topics) values (h.type, h.on_error, coalesce(h.topics, '{}'))
-    on conflict (type) do update set on_error = excluded.on_error, topics = excluded.topics;
+    perform moonq._declare_type(h.type, h.on_error, h.topics);
 
     delete from moonq._limits where scope = 'type' and name = h.type and declared;
-    perform moonq._add_limit('type', h.type, true, coalesce(l.per_key, false), null, l.concurrency, l.rate)
-    from jsonb_to_recordset(h.limits) as l (concurrency integer, rate text, per_key boolean);
+    perform moonq._add_limit(
+      'type', h.type, true, coalesce(l.per_key, false), null, l.concurrency, l.rate
+    ) from jsonb_to_recordset(h.limits) as l (concurrency integer, rate text, per_key boolean);
 
     if h.cron is null then
       delete from moonq._schedules where name = h.type and declared;

@@ -26,7 +26,8 @@ declare
   adopted constant uuid[] := array(
     select t.id from unnest(array['done', 'error', 'cancelled']) s (status), lateral (
       select id from moonq.tasks t
-      where t.status in ('done', 'error', 'cancelled') and t.status = s.status and finished_at is null
+      where t.status in ('done', 'error', 'cancelled') and t.status = s.status
+        and finished_at is null
       limit 1000 for no key update skip locked
     ) t
   );
@@ -46,8 +47,9 @@ begin
   if least(done, error, cancelled) < '0' or greatest(done, error, cancelled) > '1000 years' then
     perform moonq._refuse('retention must be from 0 to 1000 years');
   end if;
-  update moonq._retention
-  set keep = coalesce(case status when 'done' then done when 'error' then error else cancelled end, keep);
+  update moonq._retention set keep = coalesce(
+    case status when 'done' then done when 'error' then error else cancelled end, keep
+  );
 end $$;
 
 -- Returns how many keys it dealt with. A debounce key stays while its task can still be replaced.
@@ -123,7 +125,8 @@ begin
   ended := moonq._expire() + moonq._adopt_finished();
   next_due := least(moonq._resolve_due(), moonq._fire_schedules());
   freed := pg_current_xact_id_if_assigned() is not null;
-  again_in := case when ended >= 1000 then 0 else extract(epoch from next_due - clock_timestamp()) end;
+  again_in := case when ended >= 1000 then 0
+    else extract(epoch from next_due - clock_timestamp()) end;
   commit;
   set transaction isolation level read committed;
   set local lock_timeout = '500ms';

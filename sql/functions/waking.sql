@@ -59,7 +59,8 @@ declare
   watched record;
 begin
   for watched in
-    select * from (values ('tasks', 'insert'), ('_reviews', 'insert'), ('_keys', 'update')) t (name, event)
+    select *
+    from (values ('tasks', 'insert'), ('_reviews', 'insert'), ('_keys', 'update')) t (name, event)
     where not exists (
       select from pg_trigger
       where tgrelid = ('moonq.' || name)::regclass and tgname = '_at_commit'

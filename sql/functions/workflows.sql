@@ -26,8 +26,8 @@ begin
 end $$;
 
 -- Keeps a signal for a task. Returns false if the task has finished, and so will never read it.
-create or replace function moonq.signal(id uuid, name text, value jsonb default null) returns boolean
-language plpgsql as $$
+create or replace function moonq.signal(id uuid, name text, value jsonb default null)
+returns boolean language plpgsql as $$
 declare
   -- This lock keeps a delete from missing the signal, and stands in nobody else's way.
   status constant text := (select t.status from moonq.tasks t where t.id = signal.id for key share);
@@ -57,13 +57,14 @@ begin
   insert into moonq._steps (task_id, name, kind, signal, wake_at)
   values (task, step, 'signal', signal, deadline) on conflict do nothing;
   if found and deadline > moment then
-    insert into moonq._reviews (kind, key, due_at) values ('task', task, deadline);
+    insert into moonq._reviews (kind, key, due_at) values ('timeout', task, deadline);
   end if;
   delete from moonq._signals s where s.ctid = (
     select ctid from moonq._signals where task_id = task and name = signal order by seq limit 1
   ) returning s.value into value;
   update moonq._steps s set value = _take_signal.value, finished_at = moment
-  where s.task_id = task and s.name = step and (_take_signal.value is not null or s.wake_at <= moment);
+  where s.task_id = task and s.name = step
+    and (_take_signal.value is not null or s.wake_at <= moment);
   finished := found;
 end $$;
 
@@ -106,12 +107,14 @@ begin
     perform moonq._refuse('a task cannot await itself');
   end if;
   with needed as (
-    select id, (select moonq._is_finished(t.status) from moonq.tasks t where t.id = n.id) is false as open
+    select id,
+      (select moonq._is_finished(t.status) from moonq.tasks t where t.id = n.id) is false as open
     from (select distinct unnest(ids)) n (id)
   ), noted as (
     insert into moonq._dependencies as d (needs_id, task_id, state)
     select id, task, case when open then 'new' else 'met' end from needed order by id
-    on conflict on constraint _dependencies_pkey do update set state = 'new', cancels = false, share = 0
+    on conflict on constraint _dependencies_pkey
+    do update set state = 'new', cancels = false, share = 0
     where d.state = 'met' and excluded.state = 'new'
   )
   select bool_or(open) into must_wait from needed;

@@ -121,14 +121,15 @@ create index _stopping_lines on moonq._stopping (serial_key);
 
 -- Notes that something waiting may be free to go. See functions/reviews.sql.
 create table moonq._reviews (
-  kind text collate "C" not null, -- 'line' (key is a serial key), 'task' or 'ended' (a task's id)
-  key text collate "C" not null,
+  kind text collate "C" not null, -- 'line', 'task', 'timeout' (of a signal) or 'ended'
+  key text collate "C" not null, -- a serial key for 'line', else a task's id
   progress double precision not null default 0,
   due_at timestamptz not null default now(),
   author xid8 not null default pg_current_xact_id()
 );
 create index _reviews_due on moonq._reviews (due_at);
 create index _reviews_by_author on moonq._reviews (author);
+create index _reviews_timeouts on moonq._reviews (key) where kind = 'timeout';
 
 -- What `after` and `await` wait for.
 create table moonq._dependencies (
@@ -231,6 +232,8 @@ create table moonq._schedules (
   queue text not null,
   next_at timestamptz not null,
   last_at timestamptz,
+  missed_at timestamptz, -- a tick that could not fire; next_at is then the next try
+  error text,
   primary key (name, declared)
 );
 create index _schedules_due on moonq._schedules (next_at);
@@ -239,7 +242,8 @@ create table moonq._retention (
   status text collate "C" primary key,
   keep interval not null
 );
-insert into moonq._retention values ('done', '7 days'), ('cancelled', '7 days'), ('error', '30 days');
+insert into moonq._retention
+values ('done', '7 days'), ('cancelled', '7 days'), ('error', '30 days');
 
 create table moonq._grants (
   role name not null,
