@@ -1,5 +1,6 @@
 -- The process behind spec.support.proxy: proxy_server.lua UPSTREAM_PORT.
 -- It reads commands from stdin, a line each: a number, a name, and a pattern in hexadecimal.
+local serve = require "spec.support.serve"
 local uv = require "luv"
 
 local READY_FOR_QUERY = "Z%z%z%z\5[ITE]$"
@@ -112,10 +113,7 @@ function commands.restore()
   swallowed, traps = {}, {}
 end
 
-local function obey(_, line)
-  if not line then
-    os.exit(0)
-  end
+local function obey(line)
   local number, name, hex = line:match("^(%d+) (%S+) (%x*)\n$")
   commands[name]((hex:gsub("..", function(byte)
     return string.char(tonumber(byte, 16))
@@ -123,17 +121,4 @@ local function obey(_, line)
   print("obeyed " .. number)
 end
 
--- Writing to a peer that has gone must not end the proxy.
-uv.new_signal():start("sigpipe", function() end)
-
-local stdin = uv.new_pipe()
-stdin:open(0)
-stdin:read_start(obey)
-
-local listener = uv.new_tcp()
-assert(listener:bind("127.0.0.1", 0))
-assert(listener:listen(128, function()
-  accept(listener)
-end))
-print("listening on " .. listener:getsockname().port)
-uv.run()
+serve(accept, obey)
