@@ -1,0 +1,98 @@
+#include "binding/http/pool.h"
+
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+enum { EVENTS_AT_ONCE = 256, SPARE_CONNECTIONS = 32 };
+
+/* A socket that can't be watched runs into its timeout. Reporting it would end all transfers. */
+static int watch_socket(CURL *easy, curl_socket_t fd, int wanted, void *data, void *unused) {
+  (void)easy, (void)unused;
+  const mq_pool *pool = data;
+  struct epoll_event event = {.events = (wanted & CURL_POLL_IN ? EPOLLIN : 0) |
+                                        (wanted & CURL_POLL_OUT ? EPOLLOUT : 0),
+                              .data.fd = fd};
+  if (wanted == CURL_POLL_REMOVE)
+    epoll_ctl(pool->events, EPOLL_CTL_DEL, fd, NULL);
+  else if (epoll_ctl(pool->events, EPOLL_CTL_ADD, fd, &event) != 0)
+    epoll_ctl(pool->events, EPOLL_CTL_MOD, fd, &event);
+  return 0;
+}
+
+/* A time of zero would stop the timer, hence the extra nanosecond. */
+static int set_timer(CURLM *multi, long milliseconds, void *data) {
+  (void)multi;
+  const mq_pool *pool = data;
+  struct itimerspec when = {0};
+  if (milliseconds >= 0)
+    when.it_value = (struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000 + 1};
+  return timerfd_settime(pool->timer, 0, &when, NULL);
+}
+
+bool mq_pool_open(mq_pool *pool, bool public_only) {
+  *pool = (mq_pool){.events = epoll_create1(EPOLL_CLOEXEC),
+                    .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
+                    .public_only = public_only};
+  if (pool->events < 0 || pool->timer < 0) return false;
+  struct epoll_event event = {.events = EPOLLIN, .data.fd = pool->timer};
+  if (epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->timer, &event) != 0) return false;
+  pool->multi = curl_multi_init();
+  if (!pool->multi) return false;
+  curl_multi_setopt(pool->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+  curl_multi_setopt(pool->multi, CURLMOPT_SOCKETDATA, pool);
+  curl_multi_setopt(pool->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+  curl_multi_setopt(pool->multi, CURLMOPT_TIMERDATA, pool);
+  return true;
+}
+
+void mq_pool_close(mq_pool *pool) {
+  if (pool->multi) curl_multi_cleanup(pool->multi);
+  if (pool->events >= 0) close(pool->events);
+  if (pool->timer >= 0) close(pool->timer);
+  *pool = (mq_pool){.events = -1, .timer = -1};
+}
+
+/* By default libcurl closes connections as a burst ends, just before the next one wants them. */
+bool mq_pool_add(mq_pool *pool, CURL *easy) {
+  if (curl_multi_add_handle(pool->multi, easy) != CURLM_OK) return false;
+  if (++pool->running > pool->most_running) {
+    pool->most_running = pool->running;
+    curl_multi_setopt(pool->multi, CURLMOPT_MAXCONNECTS, pool->running + SPARE_CONNECTIONS);
+  }
+  return true;
+}
+
+void mq_pool_remove(mq_pool *pool, CURL *easy) {
+  curl_multi_remove_handle(pool->multi, easy);
+  pool->running--;
+}
+
+static int readiness(uint32_t events) {
+  return (events & (EPOLLIN | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
+         (events & EPOLLOUT ? CURL_CSELECT_OUT : 0) | (events & EPOLLERR ? CURL_CSELECT_ERR : 0);
+}
+
+void mq_pool_advance(mq_pool *pool) {
+  struct epoll_event ready[EVENTS_AT_ONCE];
+  int count = epoll_wait(pool->events, ready, EVENTS_AT_ONCE, 0);
+  for (int i = 0; i < count; i++) {
+    int running = 0;
+    if (ready[i].data.fd == pool->timer) {
+      set_timer(pool->multi, -1, pool);
+      curl_multi_socket_action(pool->multi, CURL_SOCKET_TIMEOUT, 0, &running);
+    } else {
+      curl_multi_socket_action(pool->multi, ready[i].data.fd, readiness(ready[i].events), &running);
+    }
+  }
+}
+
+void *mq_pool_next_ended(mq_pool *pool, CURLcode *result) {
+  int left = 0;
+  const CURLMsg *message = curl_multi_info_read(pool->multi, &left);
+  if (!message) return NULL;
+  char *owner = NULL;
+  curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
+  *result = message->data.result;
+  return owner;
+}
