@@ -1,6 +1,7 @@
 local cjson = require "cjson"
 local codec = require "moonq.internal.codec"
 local core = require "moonq.core"
+local database = require "spec.support.database"
 local json = require "moonq.json"
 local values = require "spec.support.values"
 
@@ -63,6 +64,19 @@ describe("moonq.json", function()
         assert.is_nil(values.difference(value, json.decode(encode(value))))
       end
     end
+  end)
+
+  it("gives back random values exactly after PostgreSQL has held them as jsonb", function()
+    local generate, sent = values.generator(2), { nested(199), 1.7976931348623157e308 }
+    for power = -1074, 1023 do
+      table.insert(sent, 2.0 ^ power)
+    end
+    for _ = 1, 2000 do
+      table.insert(sent, generate())
+    end
+    local sql = "set client_encoding = utf8; select $json$%s$json$::jsonb"
+    local stored = database.create({ empty = true }):psql(sql:format(json.encode(sent)))
+    assert.is_nil(values.difference(sent, json.decode(stored)))
   end)
 
   it("reads a number beyond 64 bits as a float only if no digit is lost", function()

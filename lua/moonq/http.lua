@@ -55,7 +55,8 @@ local function fetch(request, redirects)
   local reply, message, reason = transport.send(request)
   if reason == "invalid" and redirects == 0 then
     check.refuse("%s", message)
-  elseif not reply then
+  end
+  if not reply then
     return failure(request, message, reason == "invalid" and "redirect" or reason)
   elseif not (request.follow_redirects and REDIRECTS[reply.status] and reply.location) then
     return {

@@ -8,6 +8,7 @@ local options = require "moonq.internal.options"
 local check = {}
 
 local WHERE = "http.request"
+local USER_AGENT = "moonq/" .. core.version
 local TOKEN = "^[%w!#$%%&'*+.^_`|~-]+$"
 local EXPECTS_BODY = { POST = true, PUT = true, PATCH = true }
 
@@ -90,7 +91,7 @@ local function read_headers(given)
     end
     headers[name:lower()] = tostring(value)
   end
-  headers["user-agent"] = headers["user-agent"] or "moonq/" .. core.version
+  headers["user-agent"] = headers["user-agent"] or USER_AGENT
   return headers
 end
 
@@ -119,7 +120,7 @@ end
 ---@param given moonq.http.Request
 ---@return moonq.http.Checked
 function check.request(given)
-  if type(given) == "string" then
+  if type(given) ~= "table" then
     check.refuse("expected a table, like { url = ... }")
   end
   local request = OPTIONS:check(WHERE, given)
