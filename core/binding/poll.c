@@ -33,7 +33,8 @@ static int poll_watches(lua_State *L) {
   struct timespec timeout = mq_timespec(luaL_optnumber(L, 2, MQ_NEVER));
   size_t count = lua_rawlen(L, 1);
   struct pollfd few[FEW_DESCRIPTORS];
-  struct pollfd *fds = count <= FEW_DESCRIPTORS ? few : lua_newuserdatauv(L, count * sizeof *fds, 0);
+  struct pollfd *fds =
+      count <= FEW_DESCRIPTORS ? few : lua_newuserdatauv(L, count * sizeof *fds, 0);
   for (size_t i = 0; i < count; i++) {
     lua_rawgeti(L, 1, (lua_Integer)i + 1);
     fds[i] = read_watch(L);

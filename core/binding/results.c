@@ -1,0 +1,120 @@
+#include "binding/results.h"
+
+#include <lauxlib.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { BOOL = 16, INT8 = 20, INT2 = 21, INT4 = 23, OID = 26, FLOAT4 = 700, FLOAT8 = 701 };
+
+/* Lua's reader takes a point whatever the locale, which strtod doesn't. */
+static void push_float(lua_State *L, const char *text) {
+  lua_Number value = text[0] == 'N' ? NAN : INFINITY;
+  if (lua_stringtonumber(L, text + (text[0] == '-'))) {
+    value = lua_tonumber(L, -1);
+    lua_pop(L, 1);
+  }
+  lua_pushnumber(L, text[0] == '-' ? -value : value);
+}
+
+static void push_value(lua_State *L, const PGresult *result, int row, int column) {
+  const char *text = PQgetvalue(result, row, column);
+  Oid type = PQftype(result, column);
+  if (type == BOOL)
+    lua_pushboolean(L, text[0] == 't');
+  else if (type == INT2 || type == INT4 || type == INT8 || type == OID)
+    lua_pushinteger(L, strtoll(text, NULL, 10));
+  else if (type == FLOAT4 || type == FLOAT8)
+    push_float(L, text);
+  else
+    lua_pushlstring(L, text, (size_t)PQgetlength(result, row, column));
+}
+
+void mq_push_rows(lua_State *L, const PGresult *result) {
+  int rows = PQntuples(result);
+  int columns = PQnfields(result);
+  lua_createtable(L, rows, 0);
+  for (int row = 0; row < rows; row++) {
+    lua_createtable(L, 0, columns);
+    for (int column = 0; column < columns; column++) {
+      if (PQgetisnull(result, row, column))
+        lua_pushnil(L);
+      else
+        push_value(L, result, row, column);
+      lua_setfield(L, -2, PQfname(result, column));
+    }
+    lua_rawseti(L, -2, row + 1);
+  }
+  lua_createtable(L, 0, columns);
+  for (int column = 0; column < columns; column++) {
+    lua_pushinteger(L, PQftype(result, column));
+    lua_setfield(L, -2, PQfname(result, column));
+  }
+}
+
+static void put_digits(char *end, int count, int64_t value) {
+  for (; count > 0; count--, value /= 10) *--end = (char)('0' + value % 10);
+}
+
+/* As 2026-03-08T07:00:00Z, with microseconds if there are any. */
+static void push_time(lua_State *L, int64_t since_2000) {
+  enum { MILLION = 1000000, EPOCH = 946684800 };
+  char text[] = "0000-00-00T00:00:00.000000Z";
+  int64_t microseconds = (since_2000 % MILLION + MILLION) % MILLION;
+  time_t seconds = since_2000 / MILLION - (since_2000 % MILLION < 0) + EPOCH;
+  struct tm utc = {0};
+  gmtime_r(&seconds, &utc);
+  put_digits(text + 4, 4, abs(utc.tm_year + 1900));
+  put_digits(text + 7, 2, utc.tm_mon + 1);
+  put_digits(text + 10, 2, utc.tm_mday);
+  put_digits(text + 13, 2, utc.tm_hour);
+  put_digits(text + 16, 2, utc.tm_min);
+  put_digits(text + 19, 2, utc.tm_sec);
+  put_digits(text + 26, 6, microseconds);
+  if (microseconds == 0) text[19] = 'Z';
+  lua_pushlstring(L, text, microseconds ? sizeof text - 1 : 20);
+}
+
+static void set_text(lua_State *L, const char *name, mq_slice text) {
+  lua_pushlstring(L, text.data, text.length);
+  lua_setfield(L, -2, name);
+}
+
+void mq_push_task(lua_State *L, const mq_task *task) {
+  char id[MQ_UUID_TEXT_SIZE];
+  lua_createtable(L, 0, 8);
+  set_text(L, "id", (mq_slice){mq_uuid_text(id, task->id), sizeof id - 1});
+  set_text(L, "type", task->type);
+  set_text(L, "queue", task->queue);
+  set_text(L, "payload", task->payload);
+  lua_pushinteger(L, task->attempt);
+  lua_setfield(L, -2, "attempt");
+  lua_pushinteger(L, task->max_attempts);
+  lua_setfield(L, -2, "max_attempts");
+  push_time(L, task->scheduled_at);
+  lua_setfield(L, -2, "scheduled_at");
+}
+
+static int compare_tasks(const void *a, const void *b) {
+  return mq_task_compare(a, b);
+}
+
+void mq_push_claimed(lua_State *L, const PGresult *result) {
+  mq_claimed claimed = mq_claimed_read(result);
+  size_t count = 0;
+  mq_task counted;
+  for (mq_slice rest = claimed.records; mq_task_read(&rest, &counted);) count++;
+  mq_task *tasks = lua_newuserdatauv(L, count * sizeof *tasks, 0);
+  for (size_t i = 0; i < count; i++) mq_task_read(&claimed.records, &tasks[i]);
+  qsort(tasks, count, sizeof *tasks, compare_tasks);
+  lua_createtable(L, (int)count, 2);
+  for (size_t i = 0; i < count; i++) {
+    mq_push_task(L, &tasks[i]);
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+  lua_pushboolean(L, claimed.more);
+  lua_setfield(L, -2, "more");
+  lua_pushnumber(L, claimed.next_due_in);
+  lua_setfield(L, -2, "next_due_in");
+}

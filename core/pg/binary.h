@@ -1,0 +1,74 @@
+/* Reads PostgreSQL's binary format. Nothing is copied: a slice points into its source. */
+#ifndef MOONQ_PG_BINARY_H
+#define MOONQ_PG_BINARY_H
+
+#include <libpq-fe.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { MQ_UUID_SIZE = 16, MQ_UUID_TEXT_SIZE = 37 };
+
+/* `data` is NULL for SQL's null. */
+typedef struct {
+  const char *data;
+  size_t length;
+} mq_slice;
+
+static inline mq_slice mq_slice_of(const char *text) {
+  return (mq_slice){text, text ? strlen(text) : 0};
+}
+
+/* Cuts off the first `length` bytes. If there are too few, both it and the rest become null. */
+static inline mq_slice mq_slice_take(mq_slice *rest, size_t length) {
+  if (!rest->data || length > rest->length) return *rest = (mq_slice){NULL, 0};
+  mq_slice taken = {rest->data, length};
+  *rest = (mq_slice){rest->data + length, rest->length - length};
+  return taken;
+}
+
+/* A big-endian number of up to 8 bytes, or a boolean. Null is 0. */
+static inline int64_t mq_binary_integer(mq_slice bytes) {
+  uint64_t value = bytes.length && (bytes.data[0] & 0x80) ? UINT64_MAX : 0;
+  for (size_t i = 0; i < bytes.length; i++) value = value << 8 | (unsigned char)bytes.data[i];
+  return (int64_t)value;
+}
+
+static inline double mq_binary_float(mq_slice bytes, double if_null) {
+  int64_t bits = mq_binary_integer(bytes);
+  if (bytes.data) memcpy(&if_null, &bits, sizeof bits);
+  return if_null;
+}
+
+/* Takes an item of a record or an array: its length, and then its bytes. */
+static inline mq_slice mq_binary_item(mq_slice *rest) {
+  int64_t length = mq_binary_integer(mq_slice_take(rest, 4));
+  return length < 0 ? (mq_slice){NULL, 0} : mq_slice_take(rest, (size_t)length);
+}
+
+/* The items of a one-dimensional array. */
+static inline mq_slice mq_binary_array(mq_slice array) {
+  mq_slice_take(&array, 20);
+  return array;
+}
+
+/* A column of a result's first row. */
+static inline mq_slice mq_binary_column(const PGresult *result, const char *name) {
+  int column = PQfnumber(result, name);
+  if (column < 0 || PQntuples(result) == 0 || PQgetisnull(result, 0, column))
+    return (mq_slice){NULL, 0};
+  return (mq_slice){PQgetvalue(result, 0, column), (size_t)PQgetlength(result, 0, column)};
+}
+
+static inline char *mq_uuid_text(char text[MQ_UUID_TEXT_SIZE], const char *uuid) {
+  char *at = text;
+  for (int i = 0; i < MQ_UUID_SIZE; i++) {
+    if (i == 4 || i == 6 || i == 8 || i == 10) *at++ = '-';
+    *at++ = "0123456789abcdef"[(unsigned char)uuid[i] >> 4];
+    *at++ = "0123456789abcdef"[uuid[i] & 0xF];
+  }
+  *at = '\0';
+  return text;
+}
+
+#endif

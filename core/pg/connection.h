@@ -1,0 +1,69 @@
+/* A connection that never blocks. Start something, then call mq_connection_step until it returns
+ * true, waiting between calls in any way for what mq_connection_wait names.
+ *
+ * A zeroed mq_connection is closed. It owns its results, until the next request or its close. */
+#ifndef MOONQ_PG_CONNECTION_H
+#define MOONQ_PG_CONNECTION_H
+
+#include "pg/dial.h"
+#include "pg/error.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+enum { MQ_MOST_STATEMENTS = 8 };
+
+typedef enum {
+  MQ_STATEMENT_TEXT,     /* answers in text */
+  MQ_STATEMENT_BINARY,   /* answers in binary */
+  MQ_STATEMENT_SCRIPT,   /* any number of commands and no parameters; must be sent alone */
+  MQ_STATEMENT_DESCRIBE, /* is not run: answers with the types of its parameters */
+} mq_statement_kind;
+
+/* Statements are always unnamed, so that they work through a pooler. */
+typedef struct {
+  const char *sql;
+  mq_statement_kind kind;
+  int count;
+  const char *const *values;
+  const int *lengths;
+  const int *formats;
+} mq_statement;
+
+typedef struct {
+  PGconn *pg;
+  mq_dial *dial;
+  pid_t owner;
+  double deadline;
+  bool busy;
+  bool unsent;
+  bool began_idle;
+  int at; /* the statement that is being answered */
+  PGresult *results[MQ_MOST_STATEMENTS];
+  mq_error error; /* of the last connect or request */
+} mq_connection;
+
+typedef struct {
+  int descriptor; /* to be read; negative when closed */
+  bool to_write;
+  double deadline;
+} mq_wait;
+
+void mq_connection_open(mq_connection *self, const char *conninfo, bool must_write,
+                        double deadline);
+
+/* Sends the statements in one round trip; they need not outlive the call. The first that fails
+ * skips the rest, and rolls back a transaction that this same request began. */
+void mq_connection_send(mq_connection *self, const mq_statement *statements, int count,
+                        double deadline);
+
+/* Returns true once finished: see `error`. A connection that can't be trusted any more is closed.
+ * On an idle connection, it takes in notifications and notices a hang-up. */
+bool mq_connection_step(mq_connection *self);
+
+mq_wait mq_connection_wait(const mq_connection *self);
+
+void mq_connection_clear(mq_connection *self);
+void mq_connection_close(mq_connection *self);
+
+#endif

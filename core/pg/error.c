@@ -1,0 +1,45 @@
+#include "pg/error.h"
+#include "pg/text.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static size_t fold_spaces(char *text) {
+  size_t length = 0;
+  for (const char *at = text; *at; at++) {
+    if (!isspace((unsigned char)*at))
+      text[length++] = *at;
+    else if (at[1] && !isspace((unsigned char)at[1]))
+      text[length++] = ' ';
+  }
+  return length;
+}
+
+void mq_error_set(mq_error *error, mq_error_code code, const char *format, ...) {
+  char text[2 * sizeof error->message];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  *error = (mq_error){.code = code};
+  mq_text_clean(error->message, sizeof error->message - 1, text, fold_spaces(text));
+}
+
+void mq_error_from_result(mq_error *error, const PGresult *result) {
+  const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+  if (!sqlstate) {
+    mq_error_set(error, MQ_ERROR_CONNECTION, "lost the connection to the database: %s",
+                 PQresultErrorMessage(result));
+    return;
+  }
+  const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+  const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
+  int ends_session = !strncmp(sqlstate, "08", 2) && strcmp(sqlstate, "08P01") != 0;
+  ends_session = ends_session || !severity || strcmp(severity, "ERROR") != 0;
+  mq_error_set(error, ends_session ? MQ_ERROR_CONNECTION : MQ_ERROR_SQL, "%s%s%s",
+               PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY), detail ? ": " : "",
+               detail ? detail : "");
+  (void)snprintf(error->sqlstate, sizeof error->sqlstate, "%s", sqlstate);
+}

@@ -1,0 +1,29 @@
+/* Why a request failed, as a code for programs and a sentence for people. */
+#ifndef MOONQ_PG_ERROR_H
+#define MOONQ_PG_ERROR_H
+
+#include <libpq-fe.h>
+
+typedef enum {
+  MQ_ERROR_NONE,
+  MQ_ERROR_INVALID,    /* nothing was sent, and trying again won't help */
+  MQ_ERROR_CONNECTION, /* with this and the next, a statement may or may not have committed */
+  MQ_ERROR_TIMEOUT,
+  MQ_ERROR_SQL,
+  MQ_ERROR_SCHEMA,
+  MQ_ERROR_FENCED,
+} mq_error_code;
+
+typedef struct {
+  mq_error_code code;
+  char sqlstate[6]; /* empty unless the server answered */
+  char message[1024];
+} mq_error;
+
+/* The message becomes one line. */
+__attribute__((format(printf, 3, 4))) void mq_error_set(mq_error *error, mq_error_code code,
+                                                        const char *format, ...);
+
+void mq_error_from_result(mq_error *error, const PGresult *result);
+
+#endif
