@@ -132,3 +132,19 @@ begin
   set local lock_timeout = '500ms';
   prune_more := prune and (moonq._prune(null)).more;
 end $$;
+
+-- Clears what a handler left in its session. DISCARD ALL would also throw the cached plans away.
+-- The setting makes the server stop the statement of a runner that has been killed.
+create or replace procedure moonq._reset() language plpgsql as $$
+begin
+  reset session authorization;
+  reset role;
+  reset all;
+  unlisten *;
+  discard temp;
+  discard sequences;
+  deallocate all;
+  execute 'close all';
+  perform pg_catalog.pg_advisory_unlock_all();
+  set client_connection_check_interval = '500ms';
+end $$;

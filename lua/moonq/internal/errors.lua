@@ -35,6 +35,7 @@ end
 ---@param code moonq.ErrorCode
 ---@param format string
 ---@param ... any
+---@return any # never returns, and so fits after `or`
 function errors.raise(code, format, ...)
   error(errors.new(code, format:format(...)))
 end

@@ -71,7 +71,8 @@ function loop.ready(fd, events, timeout)
     fiber.fd, fiber.events, watching[fiber] = fd, events, fd >= 0 or nil
     return loop.park(timeout)
   end
-  local watch, deadline = { fd = fd, events = events, ready = false }, now() + (timeout or math.huge)
+  local watch, deadline =
+    { fd = fd, events = events, ready = false }, now() + (timeout or math.huge)
   repeat
     core.poll({ watch }, deadline - now())
   until watch.ready or now() >= deadline
