@@ -1,0 +1,16 @@
+/* The embedded Lua, which finds moonq's modules beside the program itself. */
+#ifndef MOONQ_HOST_INTERPRETER_H
+#define MOONQ_HOST_INTERPRETER_H
+
+#include <lauxlib.h>
+
+typedef struct {
+  const char *module;       /* returns a function, from the list of arguments to an exit code */
+  const luaL_Reg *preloads; /* further modules that `require` finds */
+  char **arguments;         /* ends in NULL */
+} mq_program;
+
+/* Runs the program in a new state, which stays the caller's. Returns its exit code. */
+int mq_interpret(lua_State *L, const mq_program *program);
+
+#endif
