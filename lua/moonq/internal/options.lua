@@ -6,6 +6,7 @@ local options = {}
 
 ---@class moonq.Kind
 ---@field expects string completes "must be ..."
+---@field item? moonq.Kind what a list holds
 ---@field read fun(value: any, where: string): any the value to use, or nil to refuse it
 
 ---@class moonq.Option
@@ -68,6 +69,8 @@ local function show(value)
   local is_scalar = value == nil or type(value) == "number" or type(value) == "boolean"
   return is_scalar and tostring(value) or "a " .. type(value)
 end
+
+options.show = show
 
 --- Returns `value` as `kind` reads it, or raises an error that names it.
 ---@param where string
@@ -214,6 +217,7 @@ end
 function options.list_of(kind)
   return {
     expects = "a list, each item " .. kind.expects,
+    item = kind,
     read = function(value, where)
       value = type(value) == "string" and { value } or value
       if type(value) ~= "table" then
