@@ -64,12 +64,6 @@ install: all
 	  xargs -I{} install -D $(MODULES)/{} "$(DESTDIR)$(LIBDIR)/moonq/{}"
 	install -D $(BUILD)/bin/moonq "$(DESTDIR)$(BINDIR)/moonq"
 
-dist:
-	rm -rf $(BUILD)/dist && mkdir -p $(BUILD)/dist
-	git ls-files -z | tar -cz --null -T - --transform 's,^,moonq-$(VERSION)/,S' --owner=0 --group=0 \
-	  -f $(BUILD)/dist/moonq-$(VERSION).tar.gz
-	cd $(BUILD)/dist && luarocks --lua-version 5.4 pack "$(CURDIR)"/rockspec/moonq-$(VERSION)-*.rockspec
-
 clean:
 	rm -rf $(BUILD)
 
@@ -108,9 +102,22 @@ bench:
 	+@$(SUBMAKE) all
 	@exec $(SPEC_ENV) $(LUA) spec/bench/run.lua
 
+SOURCES := $(wildcard core lua sql handlers spec rockspec docs Makefile README.md LICENSE .ci)
+ROCKSPEC := $(wildcard rockspec/moonq-$(VERSION)-*.rockspec)
+SOURCE_ROCK := $(BUILD)/dist/$(notdir $(ROCKSPEC:.rockspec=.src.rock))
+ARCHIVE := $(BUILD)/dist/moonq-$(VERSION).tar.gz
+
+# A source rock is a zip of these two. `luarocks pack` would need the archive's absolute URL.
+dist:
+	@$(PACKAGES) zip
+	rm -rf $(BUILD)/dist && mkdir -p $(BUILD)/dist
+	tar -czf $(ARCHIVE) --transform 's,^,moonq-$(VERSION)/,S' --owner=0 --group=0 \
+	  --exclude=node_modules $(SOURCES)
+	zip -qj $(SOURCE_ROCK) $(ROCKSPEC) $(ARCHIVE)
+
 check-packages:
-	@$(PACKAGES) build server test rock
-	@sh spec/support/check_packages.sh
+	@$(PACKAGES) build server test rock zip
+	@sh spec/support/check_packages.sh $(SOURCES)
 
 include .ci/lint.mk .ci/sanitize.mk
 

@@ -32,7 +32,7 @@ clang   llvm                  has_program llvm-symbolizer
 clang   libclang-rt-dev       has_sanitizers
 rock    luarocks              has_program luarocks
 rock    git                   has_program git
-rock    zip                   has_program zip
+zip     zip                   has_program zip
 extra   chromium              has_program chromium
 extra   prometheus            has_program promtool
 extra   systemd               has_program systemd-analyze

@@ -17,6 +17,7 @@ return {
     return attempt == 1 and 0 or "1m"
   end,
 
+  ---@param task moonq.Task
   run = function(task)
     local animal = task.payload.animal
     if type(animal) ~= "string" then

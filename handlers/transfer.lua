@@ -10,6 +10,7 @@ local ADD = "UPDATE accounts SET cents = cents + $2 WHERE name = $1 RETURNING ce
 return {
   transactional = true,
 
+  ---@param task moonq.Task
   run = function(task)
     local from, to, cents = task.payload.from, task.payload.to, task.payload.cents
     if math.type(cents) ~= "integer" or cents <= 0 then

@@ -1,6 +1,6 @@
 #!/bin/sh
-# `make check-packages`: installs moonq in each way that it ships, offline and from a copy of the
-# checkout. Once the copy is deleted, each installation must run a task.
+# check_packages.sh SOURCE... installs moonq in each way that it ships, offline and from a copy of
+# those files. Once the copy is deleted, each installation must run a task.
 set -eu
 
 work=$(mktemp -d)
@@ -20,8 +20,7 @@ rocks() {
 }
 
 copy_checkout() {
-  git ls-files -z --cached --others --exclude-standard |
-    tar -c --null --ignore-failed-read -T - | tar -x -C "$work/checkout"
+  tar -c --exclude=node_modules "$@" | tar -x --no-same-owner -C "$work/checkout"
   cd "$work/checkout"
   git init -q
   git add -A
@@ -48,7 +47,7 @@ install_by_make() {
 }
 
 repository=$PWD
-copy_checkout
+copy_checkout "$@"
 for way in by_luarocks_make from_source_rock from_git_url by_make; do
   # Not `|| ...`, which would switch off set -e inside the function.
   (install_$way) >"$work/log" 2>&1 &
