@@ -91,14 +91,15 @@ static int real_path(lua_State *L) {
   return 1;
 }
 
-/* lock_file(file) waits for an exclusive lock, which lasts until the file is closed. */
+/* lock_file(file, at_once) takes an exclusive lock, which lasts until the file is closed. */
 static int lock_file(lua_State *L) {
   luaL_Stream *stream = luaL_checkudata(L, 1, LUA_FILEHANDLE);
   luaL_argcheck(L, stream->closef, 1, "the file is closed");
   int fd = fileno(stream->f);
   /* A child that inherited the descriptor would keep the lock. */
   int status = fcntl(fd, F_SETFD, FD_CLOEXEC);
-  if (status == 0) status = (int)TEMP_FAILURE_RETRY(flock(fd, LOCK_EX));
+  if (status == 0)
+    status = (int)TEMP_FAILURE_RETRY(flock(fd, lua_toboolean(L, 2) ? LOCK_EX | LOCK_NB : LOCK_EX));
   return luaL_fileresult(L, status == 0, NULL);
 }
 

@@ -15,7 +15,9 @@ static void fill_standard_descriptors(void) {
 }
 
 int main(int count, char **arguments) {
-  static const luaL_Reg preloads[] = {{"moonq.internal.host", mq_open_host}, {NULL, NULL}};
+  static const luaL_Reg preloads[] = {{"moonq.internal.host", mq_open_host},
+                                      {"moonq.internal.system", mq_open_system},
+                                      {NULL, NULL}};
   fill_standard_descriptors();
   mallopt(M_ARENA_MAX, 1);
   lua_State *L = luaL_newstate();

@@ -7,4 +7,7 @@
 /* moonq.internal.host: { executable, supervise(settings) } */
 int mq_open_host(lua_State *L);
 
+/* moonq.internal.system: child processes, signals and the terminal, for the command line */
+int mq_open_system(lua_State *L);
+
 #endif

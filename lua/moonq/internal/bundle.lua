@@ -153,20 +153,34 @@ function Bundle:handler(name)
   return self.loaded[name]
 end
 
---- Loads every handler. Files and directories whose names begin with "_" are not handlers.
----@return table<string, moonq.CheckedHandler>
-function Bundle:handlers()
+--- The module name of every file, in order.
+---@return string[]
+function Bundle:names()
   local names = {}
   for name in pairs(self.files) do
     names[#names + 1] = name
   end
   table.sort(names)
-  for _, name in ipairs(names) do
-    if name:find("^_") or name:find("%._") then
-      compile(self.files[name])
-    else
-      self:handler(options.value(self.files[name].path, "its type", options.name, name))
-    end
+  return names
+end
+
+--- Loads a handler. Files and directories whose names begin with "_" are not handlers, and are only
+--- compiled.
+---@param name string
+---@return moonq.CheckedHandler?
+function Bundle:check(name)
+  if name:find("^_") or name:find("%._") then
+    compile(self.files[name])
+    return nil
+  end
+  return self:handler(options.value(self.files[name].path, "its type", options.name, name))
+end
+
+--- Loads every handler.
+---@return table<string, moonq.CheckedHandler>
+function Bundle:handlers()
+  for _, name in ipairs(self:names()) do
+    self:check(name)
   end
   return self.loaded
 end

@@ -151,6 +151,9 @@ local function send_all(db, tasks)
   return ids
 end
 
+--- For a caller that has opened a transaction, and wants no savepoint in it.
+enqueue.send_all = send_all
+
 --- All or nothing. A deadlock undoes everything, so outside the caller's transaction it is retried.
 ---@param db moonq.Connection
 ---@param tasks moonq.CheckedTask[]

@@ -1,6 +1,9 @@
 --- The errors that moonq raises: tables that print, and concatenate, as a sentence.
 local errors = {}
 
+--- The SQLSTATE with which the schema refuses an argument.
+errors.REFUSED_VALUE = "22023"
+
 ---@alias moonq.ErrorCode
 ---| "invalid"    # an argument, option or value was refused; nothing was sent
 ---| "connection" # the database can't be reached, or the connection broke

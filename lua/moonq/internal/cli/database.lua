@@ -7,6 +7,9 @@ local terminal = require "moonq.internal.cli.terminal"
 
 local database = {}
 
+-- A count or a search in a large table takes longer than any step of the queue.
+local TIMEOUT = 120
+
 local REMEDIES = {
   given = "Check --database, and that the server is running.",
   environment = "Check DATABASE_URL or the PG* variables, and that the server is running.",
@@ -22,7 +25,7 @@ function database.connect(given)
   if source == "private" then
     terminal.note("using the private database in ./.moonq")
   end
-  local db = connection.new(conninfo)
+  local db = connection.new(conninfo, TIMEOUT)
   local ok, problem = pcall(db.connect, db)
   if not ok then
     errors.raise("connection", "%s\n%s", problem, REMEDIES[source])

@@ -8,8 +8,27 @@ local usage = require "moonq.internal.cli.usage"
 --- Each `file` is in this directory, and returns its `moonq.Command`s by name.
 -- stylua: ignore
 local COMMANDS = {
+  { name = "dev", file = "dev", summary = "Run a database, a worker and the dashboard" },
   { name = "migrate", file = "migrate", summary = "Create the schema, or bring it up to date" },
   { name = "work", file = "work", summary = "Run the handlers in a directory" },
+  { name = "enqueue", file = "enqueue", summary = "Add a task, or one for each payload in a file" },
+  { name = "publish", file = "enqueue", summary = "Add a task for each subscriber to a topic" },
+  { name = "status", file = "status", summary = "Count the tasks, and list the live workers" },
+  { name = "list", file = "list", summary = "List tasks, newest first" },
+  { name = "show", file = "show", summary = "Show a task, with its failures, steps and children" },
+  { name = "watch", file = "watch", summary = "Follow a task until it has finished" },
+  { name = "retry", file = "change", summary = "Give failed or cancelled tasks new attempts" },
+  { name = "cancel", file = "change", summary = "Cancel unfinished tasks, and their children" },
+  { name = "signal", file = "control", summary = "Send a signal to a task" },
+  { name = "pause", file = "control", summary = "Stop a queue's tasks from starting" },
+  { name = "resume", file = "control", summary = "Let a paused queue's tasks start" },
+  { name = "cron list", file = "cron", summary = "List the schedules" },
+  { name = "cron add", file = "cron", summary = "Add or replace a schedule" },
+  { name = "cron remove", file = "cron", summary = "Remove a schedule" },
+  { name = "cron next", file = "cron", summary = "Print the next ticks of a cron expression" },
+  { name = "limit", file = "limit", summary = "List or set limits on concurrency and rate" },
+  { name = "prune", file = "prune", summary = "Delete old tasks, or set how long they are kept" },
+  { name = "doctor", file = "doctor", summary = "Look for problems, and give their remedies" },
 }
 
 local HELP = { ["--help"] = true, ["-h"] = true, help = true }
@@ -112,7 +131,7 @@ return function(words)
     return result or 0
   elseif result == terminal.CLOSED then
     return 0
-  elseif result.code == "usage" then
+  elseif result.code == "usage" or result.sqlstate == errors.REFUSED_VALUE then
     terminal.fail(("%s\nSee `moonq %s--help`."):format(result, call.name))
     return 2
   end

@@ -68,7 +68,7 @@ end
 ---@param level "info"|"error"
 ---@param message string
 local function log(level, message)
-  message = terminal.safe_lines(without_passwords(message))
+  message = terminal.safe_lines(without_passwords((message:gsub("^moonq: ", ""))))
   if terminal.log_format == "json" then
     local line = '{"time":"%s","level":"%s","message":%s}\n'
     local quoted = require("moonq.internal.codec").encode(message)
@@ -77,6 +77,8 @@ local function log(level, message)
     io.stderr:write("moonq: " .. message .. "\n")
   end
 end
+
+terminal.without_passwords = without_passwords
 
 --- Tells the user something on stderr.
 ---@param format string

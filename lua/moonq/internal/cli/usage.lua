@@ -16,7 +16,7 @@ local usage = {}
 ---@field examples string[]
 ---@field arguments? moonq.Parameter[]
 ---@field flags? moonq.Parameter[] besides --database and --help
----@field own_database? boolean it takes no --database
+---@field database_help? string for --database, where that has another default
 ---@field run fun(given: table): integer? takes the checked values by name; returns the exit code
 
 local DATABASE = {
@@ -52,10 +52,10 @@ end
 ---@return any
 function usage.check(check, ...)
   local ok, result = pcall(check, ...)
-  if not ok and result.code == "invalid" then
-    usage.refuse("%s", result)
+  if ok then
+    return result
   end
-  return ok and result or not ok and error(result, 0)
+  return result.code == "invalid" and usage.refuse("%s", result) or error(result, 0)
 end
 
 --- Joins lists of flags.
@@ -187,8 +187,8 @@ end
 ---@param words string[]
 ---@return table? given the checked values by name; nil once it has printed the help
 function usage.parse(name, summary, command, words)
-  local flags =
-    usage.flags(command.flags or {}, { command.own_database == nil and DATABASE or nil })
+  local database = setmetatable({ help = command.database_help }, { __index = DATABASE })
+  local flags = usage.flags(command.flags or {}, { database })
   local parser, arranged = build_parser(name, summary, command, flags), arrange(words, flags)
   package.loaded.argparse = nil -- a host lives long, and has no more use for it
   if not arranged then

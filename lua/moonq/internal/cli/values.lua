@@ -1,8 +1,9 @@
 --- The kinds of value, and the arguments, that several commands take.
 local kinds = require "moonq.internal.kinds"
 local options = require "moonq.internal.options"
+local usage = require "moonq.internal.cli.usage"
 
-local values = {}
+local values = { EXAMPLE_ID = "019b5482-7c3e-7a41-9d2f-5b8e6c1a04d7" }
 
 ---@type moonq.Kind
 values.path = { expects = "a path", read = options.text(4096).read }
@@ -22,5 +23,17 @@ values.DIRECTORY =
 
 ---@type moonq.Parameter
 values.ID = { name = "id", kind = kinds.id, required = true, help = "the task's id" }
+
+--- Checks JSON from the command line, which is bad usage if a handler could not read it.
+---@param name string
+---@param text? string
+---@return any
+function values.decode(name, text)
+  local codec = require "moonq.internal.codec"
+  return text and usage.check(codec.decode, text, name)
+end
+
+---@type moonq.Parameter
+values.PAYLOAD = { name = "json", kind = options.string, help = "the payload (default: {})" }
 
 return values

@@ -1,0 +1,93 @@
+--- moonq limit
+local codec = require "moonq.internal.codec"
+local database = require "moonq.internal.cli.database"
+local errors = require "moonq.internal.errors"
+local format = require "moonq.internal.cli.format"
+local options = require "moonq.internal.options"
+local queue = require "moonq.internal.queue"
+local terminal = require "moonq.internal.cli.terminal"
+local usage = require "moonq.internal.cli.usage"
+
+local LIMITS = [[
+  select case scope when 'type' then name end as type,
+    case scope when 'queue' then name end as queue, per_key, limit_key, declared,
+    case when period is null then most end as concurrency,
+    case when period is not null then most end as starts,
+    extract(epoch from period)::float8 as period
+  from moonq._limits
+  where coalesce($1::text, $2::text) is null or name = case scope when 'type' then $1 else $2 end
+  order by scope desc, name, per_key, limit_key nulls first, id]]
+
+-- stylua: ignore
+local COLUMNS = {
+  { "type" }, { "queue" }, { "counts" }, { "concurrency", right = true }, { "rate", right = true },
+  { "source", title = "set by" },
+}
+
+---@param db moonq.Connection
+---@param given table
+local function list(db, given)
+  local limits = codec.array(db:select(LIMITS, given.type, given.queue))
+  if given.json then
+    return format.json(limits)
+  elseif #limits == 0 then
+    return terminal.note("there are no limits%s", (given.type or given.queue) and " on it" or "")
+  end
+  for _, row in ipairs(limits) do
+    row.counts = row.limit_key and "key " .. row.limit_key or row.per_key and "each key" or "all"
+    row.rate = row.starts and row.starts .. "/" .. format.duration(row.period):gsub("^1(%a)$", "%1")
+    row.source = row.declared and "handler" or "run time"
+  end
+  format.table(COLUMNS, limits)
+end
+
+---@param db moonq.Connection
+---@param given table
+local function set(db, given)
+  local limit, before = {}, #db:select(LIMITS, given.type, given.queue)
+  for _, name in ipairs(queue.LIMIT.names) do
+    limit[name] = given[name]
+  end
+  queue.new(db):set_limit(limit)
+  if given.remove and #db:select(LIMITS, given.type, given.queue) == before then
+    errors.raise("not_found", "no such limit was set at run time: see `moonq limit`")
+  end
+end
+
+---@param given table
+local function limit(given)
+  local sets = given.concurrency or given.rate
+  if sets and given.remove then
+    usage.refuse("--remove goes without --concurrency and --rate")
+  elseif (sets or given.remove) and not given.type == not given.queue then
+    usage.refuse("a limit is for a --type or for a --queue: give exactly one")
+  elseif (given.per_key or given.limit_key) and not (sets or given.remove) then
+    usage.refuse("give --concurrency, --rate or --remove")
+  end
+  local db = database.open(given)
+  if sets or given.remove then
+    set(db, given)
+  end
+  if given.remove and not given.json then
+    return terminal.print("Removed the limit.")
+  end
+  list(db, given)
+end
+
+return {
+  limit = {
+    description = "A limit holds across all hosts. Setting one replaces the one that was set with "
+      .. "the same --type or --queue, --per-key and --limit-key. A handler's own limits hold too.",
+    examples = {
+      "moonq limit",
+      "moonq limit --type webhook --concurrency 2 --per-key",
+      "moonq limit --queue mail --rate 50/s",
+      "moonq limit --queue mail --remove",
+    },
+    flags = usage.flags(queue.LIMIT, {
+      { name = "remove", kind = options.boolean, help = "remove the limit" },
+      usage.JSON,
+    }),
+    run = limit,
+  },
+}

@@ -1,0 +1,101 @@
+--- moonq status
+local codec = require "moonq.internal.codec"
+local database = require "moonq.internal.cli.database"
+local format = require "moonq.internal.cli.format"
+local queue = require "moonq.internal.queue"
+local records = require "moonq.internal.records"
+local terminal = require "moonq.internal.cli.terminal"
+local usage = require "moonq.internal.cli.usage"
+
+local WORKERS = ([[
+  select name, is_host, types, queues, concurrency, listening, coalesce(running, 0) as running, %s
+  from moonq._workers w left join (
+    select _worker as id, count(*) as running from moonq.tasks where status = 'running' group by 1
+  ) held using (id)
+  where expires_at > now() order by w.started_at]]):format(records.time("started_at"))
+
+---@param status string
+---@return moonq.Column
+local function count_of(status)
+  local function style(count)
+    return count == 0 and "dim" or format.STATUS_STYLES[status]
+  end
+  return { status, right = true, style = style }
+end
+
+---@return string
+local function warning()
+  return "yellow"
+end
+
+-- stylua: ignore
+local STATS_COLUMNS = {
+  { "queue" }, { "type" }, count_of("pending"), count_of("waiting"), count_of("running"),
+  count_of("done"), count_of("error"), count_of("cancelled"),
+  { "oldest", title = "oldest due", right = true }, { "note", style = warning, whole = true },
+}
+
+-- stylua: ignore
+local WORKER_COLUMNS = {
+  { "name", title = "worker" }, { "load", title = "running", right = true }, { "started" },
+  { "serves", title = "queues" }, { "note", style = warning }, { "handles", title = "types" },
+}
+
+---@param stats table[]
+local function print_stats(stats)
+  for _, row in ipairs(stats) do
+    local notes = { row.paused and "paused" or nil }
+    if not row.served and row.pending + row.waiting > 0 then
+      table.insert(notes, "nobody serves it")
+    end
+    row.note = notes[1] and table.concat(notes, ", ")
+    row.oldest = row.oldest_due_age and format.duration(row.oldest_due_age)
+  end
+  format.table(STATS_COLUMNS, stats)
+end
+
+---@param workers table[]
+---@param since fun(time: string): string?
+local function print_workers(workers, since)
+  for _, worker in ipairs(workers) do
+    worker.load = worker.running .. (worker.concurrency and "/" .. worker.concurrency or "")
+    worker.started = since(worker.started_at)
+    worker.serves = table.concat(worker.queues or { "all" }, ", ")
+    worker.handles = table.concat(worker.types, ", ")
+    worker.note = not worker.is_host and "module" or worker.listening == false and "only polls"
+  end
+  format.table(WORKER_COLUMNS, workers)
+end
+
+---@param given table
+local function status(given)
+  local db = database.open(given)
+  local stats, workers = queue.new(db):stats(), codec.array(db:select(WORKERS))
+  local paused = db:select("select array(select queue from moonq._paused order by 1) as names")[1]
+  if given.json then
+    return format.json { stats = stats, workers = workers, paused = codec.array(paused.names) }
+  elseif #stats > 0 then
+    print_stats(stats)
+  else
+    terminal.print("There are no tasks.")
+  end
+  terminal.print("")
+  if #paused.names > 0 then
+    format.say("Paused queues: %s", table.concat(paused.names, ", "))
+    terminal.print("")
+  end
+  if #workers > 0 then
+    print_workers(workers, format.clock(db))
+  else
+    terminal.print("No worker is running. Start one with `moonq work`.")
+  end
+end
+
+return {
+  status = {
+    description = "It marks the queues that are paused, and the types that no live worker serves.",
+    examples = { "moonq status", "moonq status --json" },
+    flags = { usage.JSON },
+    run = status,
+  },
+}

@@ -1,0 +1,37 @@
+--- moonq watch
+local codec = require "moonq.internal.codec"
+local database = require "moonq.internal.cli.database"
+local format = require "moonq.internal.cli.format"
+local options = require "moonq.internal.options"
+local progress = require "moonq.internal.cli.progress"
+local values = require "moonq.internal.cli.values"
+
+---@param given table
+---@return integer code
+local function watch(given)
+  local db, deadline = database.open(given), progress.deadline(given.timeout)
+  if not given.json then
+    return progress.report(db, given.id, deadline, 1)
+  end
+  local shown
+  return progress.verdict(progress.follow(db, given.id, deadline, function(task)
+    local line = codec.compact(task)
+    if line ~= shown then
+      format.say("%s", line)
+      shown = line
+    end
+  end))
+end
+
+return {
+  watch = {
+    description = "It ends with the task's result. The exit code is 0 only if the task is done.",
+    examples = { "moonq watch " .. values.EXAMPLE_ID .. " --timeout 5m" },
+    arguments = { values.ID },
+    flags = {
+      { name = "timeout", kind = options.duration, help = "give up after this long" },
+      { name = "json", kind = options.boolean, help = "print a line of JSON for each change" },
+    },
+    run = watch,
+  },
+}
