@@ -17,6 +17,7 @@ static void fill_standard_descriptors(void) {
 int main(int count, char **arguments) {
   static const luaL_Reg preloads[] = {{"moonq.internal.host", mq_open_host},
                                       {"moonq.internal.system", mq_open_system},
+                                      {"moonq.internal.httpd", mq_open_httpd},
                                       {NULL, NULL}};
   fill_standard_descriptors();
   mallopt(M_ARENA_MAX, 1);

@@ -29,6 +29,7 @@ local COMMANDS = {
   { name = "limit", file = "limit", summary = "List or set limits on concurrency and rate" },
   { name = "prune", file = "prune", summary = "Delete old tasks, or set how long they are kept" },
   { name = "doctor", file = "doctor", summary = "Look for problems, and give their remedies" },
+  { name = "web", file = "web", summary = "Serve the dashboard and the metrics" },
 }
 
 local HELP = { ["--help"] = true, ["-h"] = true, help = true }

@@ -1,0 +1,128 @@
+--- The dashboard's server: each request is a fiber, so a slow one holds up no other.
+local core = require "moonq.core"
+local errors = require "moonq.internal.errors"
+local figures = require "moonq.internal.web.figures"
+local guard = require "moonq.internal.web.guard"
+local httpd = require "moonq.internal.httpd"
+local loop = require "moonq.internal.loop"
+local options = require "moonq.internal.options"
+local router = require "moonq.internal.web.router"
+local store = require "moonq.internal.web.store"
+local values = require "moonq.internal.cli.values"
+
+local web = {}
+
+local GRACE = 2
+
+---@type moonq.Kind
+local PREFIX = {
+  expects = 'a path like "/queue", of letters, digits and -_.~',
+  read = function(value)
+    local path = type(value) == "string" and ("/" .. value):gsub("/+", "/"):gsub("/$", "")
+    return path and not path:find("[^%w/_.~-]") and not (path .. "/"):find("/%.+/") and path or nil
+  end,
+}
+
+-- stylua: ignore
+web.FLAGS = {
+  { name = "listen", kind = values.address, default = "127.0.0.1:8420", placeholder = "ADDRESS",
+    help = "HOST:PORT, or PORT on loopback; port 0 takes any free one" },
+  { name = "token", kind = options.text(1024), placeholder = "SECRET",
+    help = "what clients must send (default: MOONQ_WEB_TOKEN)" },
+  { name = "read_only", kind = options.boolean, help = "refuse every change" },
+  { name = "prefix", kind = PREFIX, placeholder = "PATH",
+    help = "the path under which a reverse proxy serves it" },
+}
+
+web.SETTINGS = options.set { { name = "database", kind = options.string }, table.unpack(web.FLAGS) }
+
+---@class moonq.WebSettings
+---@field database string
+---@field listen? string
+---@field token? string
+---@field read_only? boolean
+---@field prefix? string
+
+--- What all requests share.
+---@class moonq.Site
+---@field token? string
+---@field read_only? boolean
+---@field prefix string
+---@field pool moonq.Pool
+---@field figures moonq.Figures
+
+---@param address string HOST:PORT, :PORT for every address, or PORT for loopback
+---@param has_token boolean
+---@return any server
+---@return string authority
+local function listen(address, has_token)
+  local host, port = address:match("^%[?(.-)%]?:(%d+)$")
+  host = host == "" and "0.0.0.0" or host or "127.0.0.1"
+  local server, bound, bound_port = httpd.listen(host, port or address)
+  if not server then
+    errors.raise("invalid", "cannot listen on %s: %s; choose another with --listen", address, bound)
+  end
+  bound = bound:find(":") and "[" .. bound .. "]" or bound
+  if not has_token and not guard.is_loopback(bound) then
+    local _ <close> = server
+    local remedy = "set MOONQ_WEB_TOKEN or --token, or listen on 127.0.0.1"
+    errors.raise("usage" --[[@as any]], "other machines can reach %s: %s", address, remedy)
+  end
+  return server, bound .. ":" .. bound_port
+end
+
+--- Serves until SIGTERM or SIGINT, and then until the requests in hand have their answers.
+---@param server any
+---@param site moonq.Site
+---@param signals integer
+local function run(server, site, signals)
+  local in_hand, stop_by, pump = 0, nil, nil
+  local function dispatch(id, ...)
+    local request = id and table.pack(...)
+    in_hand = in_hand + (id and 1 or 0)
+    return id
+      and loop.spawn(function()
+        server:answer(id, router.respond(site, table.unpack(request, 1, request.n)))
+        in_hand = in_hand - 1
+        loop.wake(pump)
+      end)
+  end
+  pump = loop.spawn(function()
+    while true do
+      local descriptor, events, timeout = server:run()
+      repeat
+      until not dispatch(server:take(guard.HEADERS))
+      loop.ready(descriptor, events, timeout)
+    end
+  end)
+  loop.spawn(function()
+    loop.ready(signals, "r")
+    stop_by = core.now() + GRACE
+    loop.sleep(GRACE)
+  end)
+  repeat
+    loop.turn()
+  until stop_by and (in_hand == 0 or core.now() >= stop_by)
+  server:run()
+end
+
+---@param settings moonq.WebSettings
+---@param on_listen? fun(url: string)
+function web.serve(settings, on_listen)
+  local checked = web.SETTINGS:check("web", settings)
+  local signals = httpd.catch_stop()
+  local server <close>, authority = listen(checked.listen, checked.token ~= nil)
+  local site = {
+    token = checked.token,
+    read_only = checked.read_only,
+    prefix = checked.prefix or "",
+    pool = store.for_requests(settings.database),
+    figures = figures.start(store.for_figures(settings.database)),
+  }
+  if on_listen then
+    on_listen(("http://%s%s/"):format(authority, site.prefix))
+  end
+  run(server, site, signals)
+end
+
+return web

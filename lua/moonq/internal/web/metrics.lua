@@ -1,0 +1,152 @@
+--- /metrics, in Prometheus' text format.
+local figures = require "moonq.internal.web.figures"
+local store = require "moonq.internal.web.store"
+local take_census = require "moonq.internal.web.census"
+local tally = require "moonq.internal.web.tally"
+
+-- stylua: ignore
+local FAMILIES = {
+  { "database_up", "gauge", "Whether the database answered this scrape." },
+  { "workers", "gauge", "Hosts and module workers with a live lease." },
+  { "worker_slots", "gauge", "The concurrency of the live hosts together." },
+  { "tasks", "gauge", "Stored tasks." },
+  { "tasks_due", "gauge", "Pending tasks whose time has come." },
+  { "oldest_due_age_seconds", "gauge", "How long the oldest due task had been due, or 0." },
+  { "served", "gauge", "Whether a live worker serves this type in this queue." },
+  { "queue_paused", "gauge", "Whether the queue is paused." },
+  { "figure_age_seconds", "gauge", "How long ago this figure was read from the database." },
+  { "tasks_finished_total", "counter", "Tasks that finished, by how." },
+  { "attempts_failed_total", "counter", "Attempts that failed, by kind." },
+  { "task_duration_seconds", "histogram", "From the claim of a task's last attempt to done." },
+  { "task_wait_seconds", "histogram", "From when a done task was last due to its claim." },
+}
+
+local OUTCOMES = { "done", "error", "cancelled" }
+local KINDS = { "error", "timeout", "memory", "crash", "lost" }
+local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
+local NO_COUNTS = { counts = { finished = {}, failed = {} }, sums = {} }
+
+---@alias moonq.Sampler fun(family: string, labels: string?, value: number|boolean, suffix?: string)
+
+---@param name string
+---@param value string
+---@return string
+local function label(name, value)
+  return name .. '="' .. value:gsub('[\\"\n]', ESCAPES) .. '"'
+end
+
+---@param sample moonq.Sampler
+---@param labels string
+---@param lane moonq.TallyLane
+---@param measure string
+local function histogram(sample, labels, lane, measure)
+  local family, count = "task_" .. measure .. "_seconds", 0
+  for bucket = 0, #tally.BOUNDS do
+    count = count + (lane.counts[measure][bucket] or 0)
+    sample(
+      family,
+      labels .. ',le="' .. (tally.BOUNDS[bucket + 1] or "+Inf") .. '"',
+      count,
+      "_bucket"
+    )
+  end
+  sample(family, labels, lane.sums[measure], "_sum")
+  sample(family, labels, count, "_count")
+end
+
+---@param sample moonq.Sampler
+---@param labels string
+---@param lane moonq.TallyLane
+local function counters(sample, labels, lane)
+  for _, status in ipairs(OUTCOMES) do
+    local count = lane.counts.finished[status] or 0
+    sample("tasks_finished_total", labels .. ',status="' .. status .. '"', count)
+  end
+  for _, kind in ipairs(KINDS) do
+    sample(
+      "attempts_failed_total",
+      labels .. ',kind="' .. kind .. '"',
+      lane.counts.failed[kind] or 0
+    )
+  end
+  if lane.sums.duration and lane.sums.wait then
+    histogram(sample, labels, lane, "duration")
+    histogram(sample, labels, lane, "wait")
+  end
+end
+
+--- A lane's counters start at 0 once it has tasks, so that their first rise can be seen.
+---@param sample moonq.Sampler
+---@param census moonq.Census
+---@param tallied table<string, moonq.TallyLane>
+local function gauges(sample, census, tallied)
+  for _, queue in ipairs(census.queues) do
+    sample("queue_paused", label("queue", queue.name), queue.paused or false)
+    for _, lane in ipairs(queue.lanes) do
+      local labels, counts =
+        label("queue", queue.name) .. "," .. label("type", lane.name), lane.counts
+      for _, status in ipairs(figures.STATUSES) do
+        sample("tasks", labels .. ',status="' .. status .. '"', counts[status])
+      end
+      sample("tasks_due", labels, counts.due)
+      sample("oldest_due_age_seconds", labels, counts.due and (counts.oldest_due or 0))
+      sample("served", labels, lane.served)
+      if not tallied[queue.name .. "\0" .. lane.name] then
+        counters(sample, labels, NO_COUNTS)
+      end
+    end
+  end
+end
+
+---@param connections moonq.Pool
+---@return table
+local function read_state(connections)
+  local reader <close> = store.borrow(connections)
+  return reader:read("state")[1]
+end
+
+---@param site moonq.Site
+---@param sample moonq.Sampler
+local function collect(site, sample)
+  local is_up, state = pcall(read_state, site.pool)
+  local got = site.figures:get("tally", table.unpack(figures.STATUSES))
+  local tallied = got.tally.value and got.tally.value.lanes or {}
+  sample("database_up", nil, is_up)
+  if is_up then
+    sample("workers", nil, state.workers)
+    sample("worker_slots", nil, state.slots)
+    gauges(sample, take_census(got, state), tallied)
+  end
+  for name, figure in pairs(got) do
+    sample(
+      "figure_age_seconds",
+      label("figure", name == "tally" and "counters" or name),
+      figure.age
+    )
+  end
+  for _, lane in pairs(tallied) do
+    counters(sample, label("queue", lane.queue) .. "," .. label("type", lane.type), lane)
+  end
+end
+
+--- What has not been counted yet is left out. During an outage, so are the gauges.
+---@param request moonq.Request
+---@return moonq.Answer
+return function(request)
+  local lines, parts = {}, {}
+  for _, family in ipairs(FAMILIES) do
+    local name, kind, help = table.unpack(family)
+    lines[name] = { ("# HELP moonq_%s %s\n# TYPE moonq_%s %s\n"):format(name, help, name, kind) }
+  end
+  collect(request.site, function(family, labels, value, suffix)
+    if value ~= nil then
+      local number = value == true and 1 or value or 0
+      local series = family .. (suffix or "") .. (labels and "{" .. labels .. "}" or "")
+      table.insert(lines[family], "moonq_" .. series .. " " .. number .. "\n")
+    end
+  end)
+  for i, family in ipairs(FAMILIES) do
+    parts[i] = table.concat(lines[family[1]])
+  end
+  return { type = "metrics", body = table.concat(parts) }
+end

@@ -1,0 +1,177 @@
+--- From a request to its answer, whatever goes wrong on the way.
+local actions = require "moonq.internal.web.actions"
+local codec = require "moonq.internal.codec"
+local core = require "moonq.core"
+local errors = require "moonq.internal.errors"
+local files = require "moonq.internal.web.files"
+local guard = require "moonq.internal.web.guard"
+local metrics = require "moonq.internal.web.metrics"
+local pages = require "moonq.internal.web.pages"
+local store = require "moonq.internal.web.store"
+local terminal = require "moonq.internal.cli.terminal"
+local url = require "moonq.internal.web.url"
+local view = require "moonq.internal.web.view"
+
+local router = {}
+
+---@class moonq.Request
+---@field site moonq.Site
+---@field method string
+---@field path string below the prefix
+---@field query table<string, string>
+---@field headers table<string, string>
+---@field body string
+
+---@class moonq.Answer
+---@field status? integer 200 by default
+---@field type string a key of TYPES
+---@field body string
+---@field headers? table<string, string>
+
+local STATIC = files("static", "")
+
+local TYPES = {
+  css = "text/css; charset=utf-8",
+  html = "text/html; charset=utf-8",
+  js = "text/javascript; charset=utf-8",
+  json = "application/json",
+  metrics = "text/plain; version=0.0.4; charset=utf-8",
+  svg = "image/svg+xml",
+  text = "text/plain; charset=utf-8",
+}
+
+local POLICY = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+  .. "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+local STATUS_OF = { invalid = 400, not_found = 404, connection = 503, timeout = 503, schema = 503 }
+local STATUS_OF_SQLSTATE = { ["25006"] = 503, ["42501"] = 403, ["55P03"] = 503, ["57014"] = 503 }
+
+---@param _ moonq.Request
+---@param name string
+---@return moonq.Answer
+local function static(_, name)
+  local body = STATIC[name] or guard.refuse(404, "There is no such file.")
+  local headers = { ["Cache-Control"] = "private, max-age=86400" }
+  return { type = name:match("%w+$"), body = body, headers = headers }
+end
+
+--- It needs no token, so it keeps the details to itself.
+---@param request moonq.Request
+---@return moonq.Answer
+local function health(request)
+  local ok, problem = pcall(store.check, request.site.pool)
+  local is_schema = errors.is(problem) and problem and problem.code == "schema"
+  local reason = is_schema and "the schema does not fit" or "the database does not answer"
+  return { status = ok and 200 or 503, type = "text", body = (ok and "ok" or reason) .. "\n" }
+end
+
+--- Anybody may ask for those that are `public`, under any Host.
+local ROUTES = {
+  { "GET", "/", pages.overview },
+  { "GET", "/queues", pages.queues },
+  { "GET", "/tasks", pages.tasks },
+  { "GET", "/tasks/([^/]+)", pages.task },
+  { "GET", "/api/tasks/([^/]+)", pages.task_json },
+  { "GET", "/failures", pages.failures },
+  { "GET", "/workers", pages.workers },
+  { "GET", "/schedules", pages.schedules },
+  { "GET", "/limits", pages.limits },
+  { "GET", "/metrics", metrics },
+  { "GET", "/healthz", health, public = true },
+  { "GET", "/static/([^/]+)", static, public = true },
+  { "POST", "/retry", actions.retry },
+  { "POST", "/cancel", actions.cancel },
+  { "POST", "/pause", actions.pause },
+  { "POST", "/resume", actions.resume },
+}
+
+---@param path string
+---@return table? route
+---@return string? capture
+local function find_route(path)
+  for _, route in ipairs(ROUTES) do
+    local capture = path:match("^" .. route[2] .. "$")
+    if capture then
+      return route, capture
+    end
+  end
+end
+
+---@param request moonq.Request
+---@return moonq.Answer
+local function serve(request)
+  local route, capture = find_route(request.path)
+  if not (route and route.public) then
+    guard.admit(request.site.token, request.headers)
+  end
+  route = route or guard.refuse(404, "There is no page at this address.")
+  if route[1] ~= (request.method == "HEAD" and "GET" or request.method) then
+    guard.refuse(405, ("This address takes only %s."):format(route[1]), { Allow = route[1] })
+  elseif route[1] == "POST" then
+    guard.admit_change(request.site.read_only, request.headers)
+  end
+  return route[3](request, capture)
+end
+
+--- A failure that nobody foresaw goes to the log, and not to the client.
+---@param problem any
+---@return moonq.Refusal
+local function as_refusal(problem)
+  local status = errors.is(problem)
+    and (STATUS_OF[problem.code] or STATUS_OF_SQLSTATE[problem.sqlstate])
+  if status then
+    return { status = status, message = problem.message }
+  elseif type(problem) == "table" and problem.status then
+    return problem
+  end
+  terminal.fail(debug.traceback(tostring(problem), 2))
+  return { status = 500, message = "The dashboard failed. Its log says why." }
+end
+
+---@param request moonq.Request
+---@param refusal moonq.Refusal
+---@return moonq.Answer
+local function explain(request, refusal)
+  local message = core.clean_text(refusal.message, 2000)
+  local answer = request.path:find("^/api/")
+      and { type = "json", body = codec.encode { error = message } .. "\n" }
+    or view(request, "error", { status = refusal.status, message = message })
+  answer.status, answer.headers = refusal.status, refusal.headers
+  return answer
+end
+
+--- A proxy may pass the prefix on or strip it.
+---@param path string
+---@param prefix string
+---@return string
+local function below(path, prefix)
+  if (path .. "/"):sub(1, #prefix + 1) == prefix .. "/" then
+    path = path:sub(#prefix + 1)
+  end
+  return path == "" and "/" or (path:gsub("(.)/$", "%1"))
+end
+
+---@param site moonq.Site
+---@param method string
+---@param target string
+---@param body string
+---@param headers table<string, string>
+---@return integer status
+---@return table<string, string> headers
+---@return string body
+function router.respond(site, method, target, body, headers)
+  local path, query = target:match("^([^?]*)%??(.*)$")
+  local request = { site = site, method = method, headers = headers, body = body }
+  request.path, request.query = below(path, site.prefix), url.parse(query)
+  local ok, result = xpcall(serve, as_refusal, request)
+  local answer = ok and result or explain(request, result --[[@as moonq.Refusal]])
+  local sent = answer.headers or {}
+  sent["Content-Type"] = TYPES[answer.type]
+  sent["Cache-Control"] = sent["Cache-Control"] or "no-store"
+  sent["Content-Security-Policy"] = POLICY
+  sent["Referrer-Policy"] = "same-origin"
+  sent["X-Content-Type-Options"] = "nosniff"
+  return answer.status or 200, sent, answer.body
+end
+
+return router

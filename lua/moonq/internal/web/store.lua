@@ -1,0 +1,94 @@
+--- The dashboard's connections: a few for requests, which must be quick, and a few for the figures
+--- that are worked out in the background. They keep no session state, so a pooler suits them.
+local connection = require "moonq.internal.connection"
+local core = require "moonq.core"
+local errors = require "moonq.internal.errors"
+local files = require "moonq.internal.web.files"
+local pool = require "moonq.internal.pool"
+local schema = require "moonq.internal.schema"
+
+local store = { SQL = files("sql", ".sql") }
+
+local REQUEST_TIMEOUT, FIGURE_TIMEOUT = 4, 600
+
+---@param conninfo string
+---@return moonq.Pool
+function store.for_requests(conninfo)
+  return pool.new(conninfo, 3, REQUEST_TIMEOUT)
+end
+
+---@param conninfo string
+---@return moonq.Pool
+function store.for_figures(conninfo)
+  return pool.new(conninfo, 3, FIGURE_TIMEOUT)
+end
+
+--- A borrowed connection, until it is closed as a to-be-closed variable.
+---@class moonq.Reader
+---@field pool moonq.Pool
+---@field db moonq.PooledConnection|{ checked_at?: number }
+local Reader = {}
+Reader.__index = Reader
+
+function Reader:__close()
+  self.pool:give(self.db)
+end
+
+--- Connects, and checks the schema once for each session.
+---@return moonq.Connection
+function Reader:open()
+  local db = self.db
+  db:connect()
+  if db.checked_at ~= db.opened_at then
+    schema.check(db)
+    db.checked_at = db.opened_at
+  end
+  return db
+end
+
+--- The server gives up a little before the client does, so that nothing is left running there.
+---@param statement moonq.Statement
+---@return table[] rows
+function Reader:run(statement)
+  local db = self:open()
+  local timeout, in_bulk = db.timeout * 750 // 1, db.timeout == FIGURE_TIMEOUT
+  db:run(connection.statement(store.SQL.settings, timeout, in_bulk), statement)
+  return (db:rows(2))
+end
+
+---@param name string of a file in sql/
+---@param ... any
+---@return table[] rows
+function Reader:read(name, ...)
+  return self:run(connection.statement(store.SQL[name], ...))
+end
+
+---@param connections moonq.Pool
+---@return moonq.Reader
+function store.borrow(connections)
+  local asked_at = core.now()
+  local db = connections:take(store)
+  if core.now() - asked_at > connections.timeout / 2 then
+    connections:give(db)
+    errors.raise("timeout", "the database did not answer in time")
+  end
+  return setmetatable({ pool = connections, db = db }, Reader)
+end
+
+--- Raises unless the database answers, with a schema that fits.
+---@param connections moonq.Pool
+function store.check(connections)
+  local reader <close> = store.borrow(connections)
+  schema.check(reader.db)
+end
+
+---@param connections moonq.Pool
+---@param name string from core/queue/requests.def
+---@param argument any
+---@return table row
+function store.change(connections, name, argument)
+  local reader <close> = store.borrow(connections)
+  return reader:run(connection.request(name, argument))[1]
+end
+
+return store

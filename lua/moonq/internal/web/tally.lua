@@ -1,0 +1,93 @@
+--- The counters and histograms of /metrics, from the start of this process.
+---
+--- Nothing is counted as tasks finish, since that would slow them. Instead, each update reads the
+--- outcomes since the last, in cells of a few seconds. It goes back as far as an open transaction
+--- could still commit into, and adds only what a cell has gained. So a late commit counts once, and
+--- neither pruning nor a retry ever makes a counter fall.
+local tally = {}
+
+--- The upper bounds of the histograms' buckets, in seconds.
+tally.BOUNDS = { 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800, 3600 }
+
+local CELL, SLACK, LATEST_COMMIT, MOST_LANES = 5, 2, 900, 300
+
+---@class moonq.TallyLane
+---@field queue string
+---@field type string
+---@field counts table<string, table<string|integer, integer>> by measure, then label or bucket
+---@field sums table<string, number> by measure
+
+---@class moonq.Tally
+---@field from number where the next update starts
+---@field read_at number
+---@field writers table<string, number> open transactions, and a time before each began to write
+---@field cells table<string, { count: integer, sum: number, at: number }> that may still gain
+---@field lanes table<string, moonq.TallyLane>
+---@field lane_count integer
+
+--- Once there are too many, new lanes share one without a name.
+---@param self moonq.Tally
+---@param queue string
+---@param type string
+---@return moonq.TallyLane
+local function lane_of(self, queue, type)
+  local key = queue .. "\0" .. type
+  if not self.lanes[key] then
+    if self.lane_count >= MOST_LANES and key ~= "\0" then
+      return lane_of(self, "", "")
+    end
+    local counts = { finished = {}, failed = {}, duration = {}, wait = {} }
+    self.lanes[key] = { queue = queue, type = type, counts = counts, sums = {} }
+    self.lane_count = self.lane_count + 1
+  end
+  return self.lanes[key]
+end
+
+---@param self moonq.Tally
+---@param row table of sql/tally.sql
+local function add_gain(self, row)
+  local label = row.label or row.bucket
+  local key = table.concat({ row.cell, row.queue, row.type, row.measure, label }, "\0")
+  local cell = self.cells[key] or { count = 0, sum = 0, at = row.cell * CELL }
+  if row.count > cell.count then
+    local lane = lane_of(self, row.queue, row.type)
+    local counts = lane.counts[row.measure]
+    counts[label] = (counts[label] or 0) + row.count - cell.count
+    lane.sums[row.measure] = (lane.sums[row.measure] or 0) + math.max(row.sum - cell.sum, 0)
+    cell.count, cell.sum, self.cells[key] = row.count, row.sum, cell
+  end
+end
+
+--- Moves the start of the next update up to the oldest transaction that is still open.
+---@param self moonq.Tally
+---@param clock { now: number, writers: string[] } as of before the outcomes were read
+local function advance(self, clock)
+  local writers, open_since = {}, clock.now
+  for _, xid in ipairs(clock.writers) do
+    writers[xid] = self.writers[xid] or self.read_at
+    open_since = math.min(open_since, writers[xid])
+  end
+  local from = (math.max(open_since, clock.now - LATEST_COMMIT) - SLACK) // CELL * CELL
+  self.writers, self.read_at, self.from = writers, clock.now, math.max(self.from, from)
+  for key, cell in pairs(self.cells) do
+    if cell.at + CELL <= self.from then
+      self.cells[key] = nil
+    end
+  end
+end
+
+---@param reader moonq.Reader
+---@param self? moonq.Tally
+---@return moonq.Tally
+function tally.update(reader, self)
+  local clock = reader:read("clock")[1]
+  local now = clock.now
+  self = self or { from = now, read_at = now, writers = {}, cells = {}, lanes = {}, lane_count = 0 }
+  for _, row in ipairs(reader:read("tally", self.from, CELL, tally.BOUNDS)) do
+    add_gain(self, row)
+  end
+  advance(self, clock)
+  return self
+end
+
+return tally
