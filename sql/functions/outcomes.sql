@@ -1,4 +1,5 @@
 -- The ways out of `running`. Each is fenced by the claim's token, and safe to send twice.
+-- Batches lock their tasks in order of id, as `_cancel` does, so that the two can't deadlock.
 
 create or replace function moonq._is_finished(status text) returns boolean
 language sql immutable as $$ select status in ('done', 'error', 'cancelled') $$;
@@ -84,7 +85,7 @@ begin
     update moonq.tasks t set
       status = 'done', finished_at = moment, progress = 1, result = o.result,
       user_message = coalesce(o.user_message, t.user_message)
-    from (select unnest(ids), unnest(tokens), unnest(results), unnest(user_messages))
+    from (select unnest(ids), unnest(tokens), unnest(results), unnest(user_messages) order by 1)
       o (id, token, result, user_message)
     where t.id between o.id and o.id and moonq._holds(t.status, t._token, o.token)
     returning t.id, t.serial_key, t.limit_key, t._limited
@@ -145,6 +146,7 @@ begin
       id uuid, token bigint, verdict text, delay float8, message text, traceback text, log text,
       progress float8, user_message text
     )
+    order by id
   ), moved as (
     update moonq.tasks t set
       (status, finished_at, run_at, _scheduled_at, _wait) = (
@@ -208,8 +210,11 @@ begin
     update moonq.tasks t set
       progress = coalesce(r.progress, t.progress),
       user_message = coalesce(r.user_message, t.user_message)
-    from jsonb_to_recordset(reports)
-      as r (id uuid, token bigint, progress float8, user_message text)
+    from (
+      select * from jsonb_to_recordset(reports)
+        as r (id uuid, token bigint, progress float8, user_message text)
+      order by id
+    ) r
     where t.id between r.id and r.id and moonq._holds(t.status, t._token, r.token)
     returning t.id
   )
