@@ -48,13 +48,40 @@ static const mq_request *find_request(lua_State *L, const char *name) {
   return NULL;
 }
 
-/* Reads { sql = text or request = name, kind = "script" or "describe", n = count, text or nil... }.
- * What the statement points to stays on the stack, or in that table. Returns its request's flags.
- */
+static lua_Integer integer_field(lua_State *L, int table, const char *name) {
+  lua_getfield(L, table, name);
+  return luaL_optinteger(L, -1, 0);
+}
+
+/* Reads { n = count, binary = the place of one that isn't text, string or nil... }. */
+static void read_parameters(lua_State *L, int table, mq_statement *statement) {
+  lua_Integer count = integer_field(L, table, "n");
+  lua_Integer binary = integer_field(L, table, "binary");
+  luaL_argcheck(L, count >= 0 && count <= MOST_PARAMETERS, table, "too many parameters");
+  const char **values = lua_newuserdatauv(L, (size_t)count * (sizeof *values + 2 * sizeof(int)), 0);
+  int *lengths = (int *)(values + count);
+  int *formats = lengths + count;
+  for (lua_Integer i = 0; i < count; i++) {
+    size_t length = 0;
+    int type = lua_rawgeti(L, table, i + 1);
+    luaL_argcheck(L, type == LUA_TNIL || type == LUA_TSTRING, table, "a parameter is not text");
+    values[i] = lua_tolstring(L, -1, &length);
+    lengths[i] = (int)length;
+    formats[i] = i + 1 == binary;
+    lua_pop(L, 1);
+  }
+  statement->count = (int)count;
+  statement->values = values;
+  statement->lengths = lengths;
+  statement->formats = formats;
+}
+
+/* Reads { sql = text or request = name, kind = "script" or "describe", parameters... }. What the
+ * statement points to stays on the stack, or in that table. Returns its request's flags. */
 static int read_statement(lua_State *L, int table, mq_statement *statement) {
   static const char *const kinds[] = {"text", "binary", "script", "describe", NULL};
   luaL_checktype(L, table, LUA_TTABLE);
-  luaL_checkstack(L, 8, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
   int flags = 0;
   lua_getfield(L, table, "kind");
   *statement = (mq_statement){.kind = luaL_checkoption(L, -1, "text", kinds)};
@@ -67,18 +94,7 @@ static int read_statement(lua_State *L, int table, mq_statement *statement) {
     statement->sql = request->sql;
     if (flags & MQ_BINARY) statement->kind = MQ_STATEMENT_BINARY;
   }
-  lua_getfield(L, table, "n");
-  lua_Integer count = luaL_optinteger(L, -1, 0);
-  luaL_argcheck(L, count >= 0 && count <= MOST_PARAMETERS, table, "too many parameters");
-  const char **values = lua_newuserdatauv(L, (size_t)count * sizeof *values, 0);
-  for (lua_Integer i = 0; i < count; i++) {
-    int type = lua_rawgeti(L, table, i + 1);
-    luaL_argcheck(L, type == LUA_TNIL || type == LUA_TSTRING, table, "a parameter is not text");
-    values[i] = lua_tostring(L, -1);
-    lua_pop(L, 1);
-  }
-  statement->count = (int)count;
-  statement->values = values;
+  read_parameters(L, table, statement);
   return flags;
 }
 

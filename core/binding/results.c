@@ -108,7 +108,7 @@ void mq_push_claimed(lua_State *L, const PGresult *result) {
   mq_task *tasks = lua_newuserdatauv(L, count * sizeof *tasks, 0);
   for (size_t i = 0; i < count; i++) mq_task_read(&claimed.records, &tasks[i]);
   qsort(tasks, count, sizeof *tasks, compare_tasks);
-  lua_createtable(L, (int)count, 2);
+  lua_createtable(L, (int)count, 3);
   for (size_t i = 0; i < count; i++) {
     mq_push_task(L, &tasks[i]);
     lua_rawseti(L, -2, (lua_Integer)i + 1);
@@ -117,4 +117,5 @@ void mq_push_claimed(lua_State *L, const PGresult *result) {
   lua_setfield(L, -2, "more");
   lua_pushnumber(L, claimed.next_due_in);
   lua_setfield(L, -2, "next_due_in");
+  if (claimed.levels.data && !claimed.stale) set_text(L, "levels", claimed.levels);
 }

@@ -13,7 +13,8 @@ void mq_push_rows(lua_State *L, const PGresult *result);
 /* Pushes { id, type, queue, payload (JSON text), attempt, max_attempts, scheduled_at }. */
 void mq_push_task(lua_State *L, const mq_task *task);
 
-/* Pushes { more, next_due_in }, with the claimed tasks in order as its items. */
+/* Pushes { more, next_due_in, levels }, with the claimed tasks in order as its items. Without
+ * `levels`, the next claim has to survey. */
 void mq_push_claimed(lua_State *L, const PGresult *result);
 
 #endif

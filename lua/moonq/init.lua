@@ -3,6 +3,7 @@ local codec = require "moonq.internal.codec"
 local connection = require "moonq.internal.connection"
 local core = require "moonq.core"
 local errors = require "moonq.internal.errors"
+local kinds = require "moonq.internal.kinds"
 local locate = require "moonq.internal.locate"
 local loop = require "moonq.internal.loop"
 local options = require "moonq.internal.options"
@@ -17,7 +18,7 @@ local moonq = {
   json = require "moonq.json",
 }
 
-local CONNECT = options.set { { name = "timeout", kind = options.duration } }
+local CONNECT = options.set { { name = "timeout", kind = kinds.period } }
 
 --- Without `database`: DATABASE_URL, else libpq's PG* variables, else the one in ./.moonq.
 ---@param database? string a URL or a conninfo string

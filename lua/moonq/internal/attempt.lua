@@ -39,6 +39,7 @@ local attempt = {}
 ---@field user_message? string the latest
 ---@field steps? table<string, table>
 ---@field step_names? table<string, integer>
+---@field in_step? boolean
 local Attempt = {}
 Attempt.__index = Attempt
 

@@ -46,6 +46,7 @@ local OPTIONS =
 ---@field pool moonq.Pool
 ---@field sweep_at number
 ---@field prune_at number
+---@field unanswered? integer the lease of a claim that may have landed, though no reply came
 ---@field checked_for? number the `opened_at` of the session in which the schema was checked
 local Claimer = {}
 Claimer.__index = Claimer
@@ -79,6 +80,10 @@ function Claimer:prepare()
     schema.check(db)
     self.checked_for = db.opened_at
   end
+  if self.unanswered then
+    db:call("leave", self.unanswered, false)
+    self.unanswered = nil
+  end
   if core.now() >= self.sweep_at then
     self:sweep()
   end
@@ -87,26 +92,43 @@ end
 ---@class moonq.Wanted: moonq.ClaimManyOptions
 ---@field attempts integer[] for each of the types
 
---- One claim.
+--- One request, under a new lease.
+---@param self moonq.Claimer
+---@param wanted moonq.Wanted
+---@param levels? string where to go on from, instead of the start
+---@return table claimed
+---@return integer lease
+local function ask(self, wanted, levels)
+  local db, id, count = self.db, core.random_id(), wanted.count
+  -- stylua: ignore
+  local request = connection.request(
+    "claim", id, id, wanted.types, wanted.attempts, {}, wanted.queues, count, count, not levels,
+    core.process_name(), wanted.lease, nil
+  )
+  request[request.n], request.binary, self.unanswered = levels, request.n, id
+  db:run(request)
+  local claimed = db.handle:claimed(1)
+  db.handle:clear()
+  self.unanswered = nil
+  return claimed, id
+end
+
+--- One claim. It goes on past tasks that others have locked, until it has some or has seen all.
 ---@param wanted moonq.Wanted
 ---@return moonq.Held[] tasks
 ---@return number again_in when another may find something
 function Claimer:take(wanted)
   self:prepare()
-  local db, id, count, tasks = self.db, core.random_id(), wanted.count, {}
-  -- stylua: ignore
-  db:run(connection.request(
-    "claim", id, id, wanted.types, wanted.attempts, {}, wanted.queues, count, count, true,
-    core.process_name(), wanted.lease, nil
-  ))
-  local claimed = db.handle:claimed(1)
-  db.handle:clear()
-  local lease = { id = id, db = db, open = #claimed }
+  local claimed, id = ask(self, wanted)
+  local again_in = math.min(claimed.next_due_in, self.sweep_at - core.now(), POLL)
+  while claimed.more and not claimed[1] do
+    claimed, id = ask(self, wanted, claimed.levels)
+  end
+  local lease, tasks = { id = id, db = self.db, open = #claimed }, {}
   for i, task in ipairs(claimed) do
     tasks[i] = held.new(task, lease)
   end
-  return tasks,
-    claimed.more and 0 or math.min(claimed.next_due_in, self.sweep_at - core.now(), POLL)
+  return tasks, again_in
 end
 
 --- Producers notify only while some worker holds a lock that says it is idle.
@@ -127,10 +149,7 @@ end
 ---@return moonq.Held[]
 function Claimer:wait_and_take(wanted)
   local db, deadline = self.db, core.now() + wanted.wait
-  local tasks, again_in
-  repeat
-    tasks, again_in = self:take(wanted)
-  until tasks[1] or again_in > 0
+  local tasks = self:take(wanted)
   if tasks[1] or core.now() >= deadline then
     return tasks
   end
@@ -140,9 +159,9 @@ function Claimer:wait_and_take(wanted)
     if listener.hears and (lock.slot or 0) == 0 then
       lock.slot = db:call("arm")[1].slot
     end
-    tasks, again_in = self:take(wanted)
-    if tasks[1] or core.now() >= deadline then
-      return tasks
+    local found, again_in = self:take(wanted)
+    if found[1] or core.now() >= deadline then
+      return found
     end
     local pause = listener.hears and not lock.slot and ARM_AGAIN or POLL
     local heard = db:notification(math.min(pause, again_in, deadline - core.now()))

@@ -7,7 +7,7 @@ local wire = require "moonq.internal.wire"
 
 local connection = {}
 
-local CONNECT_TIMEOUT, QUEUE_TIMEOUT = 20, 30
+local CONNECT_TIMEOUT, QUEUE_TIMEOUT, MOST_PARAMETERS = 20, 30, 65535
 local BEGIN = { sql = "begin isolation level read committed" }
 
 --- A statement, with its parameters as text.
@@ -16,11 +16,13 @@ local BEGIN = { sql = "begin isolation level read committed" }
 ---@field request? string or else a name from core/queue/requests.def
 ---@field kind? "script"|"describe"
 ---@field n? integer
+---@field binary? integer the place of a parameter that is in PostgreSQL's binary format
 ---@field [integer] string?
 
 ---@class moonq.Connection
 ---@field conninfo string
 ---@field handle any
+---@field wait table made beforehand, as memory may run out at any time
 ---@field timeout number for the queue's own requests
 ---@field depth integer how many `transaction` calls are open on it
 ---@field opened_at? number when it last connected
@@ -31,14 +33,24 @@ local BEGIN = { sql = "begin isolation level read committed" }
 local Connection = {}
 Connection.__index = Connection
 
+--- An error or a stopped coroutine can cut a wait short. Nobody would read the answer then, so the
+--- connection is given up.
+local Wait = {
+  __close = function(wait)
+    return wait.handle:status() == "busy" and wait.handle:close()
+  end,
+}
+
 --- Connects at its first use.
 ---@param conninfo string
 ---@param timeout? number
 ---@return moonq.Connection
 function connection.new(conninfo, timeout)
+  local handle = core.connection()
   return setmetatable({
     conninfo = conninfo,
-    handle = core.connection(),
+    handle = handle,
+    wait = setmetatable({ handle = handle }, Wait),
     timeout = timeout or QUEUE_TIMEOUT,
     depth = 0,
   }, Connection)
@@ -73,7 +85,7 @@ end
 
 --- Waits for what was started, and raises its failure.
 function Connection:finish()
-  local handle = self.handle
+  local handle, _ <close> = self.handle, self.wait
   local descriptor, events, timeout = handle:step()
   while descriptor do
     loop.ready(descriptor, events, timeout)
@@ -173,6 +185,8 @@ end
 function Connection:prepare(sql, ...)
   if type(sql) ~= "string" or not wire.is_text(sql) then
     errors.raise("invalid", "query: the SQL must be UTF-8 text, without NUL")
+  elseif select("#", ...) > MOST_PARAMETERS then
+    errors.raise("invalid", "query: more than %d parameters: pass a list as one", MOST_PARAMETERS)
   end
   local statement, types = { sql = sql, n = select("#", ...), ... }, nil
   for i = 1, statement.n do

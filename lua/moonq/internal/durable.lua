@@ -96,6 +96,19 @@ local function save(attempt, kind, name, value, message)
   return json
 end
 
+--- Marks the attempt as inside a step, until the returned value is closed.
+---@param attempt moonq.Attempt
+---@return table
+local function enter_step(attempt)
+  local before = attempt.in_step
+  attempt.in_step = true
+  return setmetatable({}, {
+    __close = function()
+      attempt.in_step = before
+    end,
+  })
+end
+
 ---@param attempt moonq.Attempt
 ---@param name string
 ---@param body function
@@ -106,6 +119,7 @@ function durable.step(attempt, name, body)
   if step then
     return value_of(step.value)
   end
+  local _ <close> = enter_step(attempt)
   return value_of(save(attempt, "step", name, body(attempt.id .. ":" .. name)))
 end
 
@@ -136,13 +150,17 @@ function durable.sleep(attempt, name, duration)
   end
 end
 
---- A handler may wait for one name many times, so each wait is a step with its number.
+--- A handler may wait for one name many times, so each wait is a step with its number. A replay
+--- would skip a wait that is inside a step, and give its signal to the next.
 ---@param attempt moonq.Attempt
 ---@param name string
 ---@param timeout? moonq.Duration
 ---@return any
 ---@return "timeout"?
 function durable.wait_signal(attempt, name, timeout)
+  if attempt.in_step then
+    errors.raise("invalid", "wait_signal: not inside a step; it is remembered by itself")
+  end
   timeout = timeout and options.value("wait_signal", "the timeout", options.duration, timeout)
   local step_name = ("%s (signal %d)"):format(name, use(attempt, "wait_signal", name, "\0"))
   local step = attempt.steps[step_name]

@@ -38,7 +38,7 @@ enqueue.OPTIONS = options.set {
   { name = "expires_at", kind = kinds.time, help = "not after this time" },
   { name = "max_attempts", kind = options.integer(1), help = "overrides the handler's" },
   { name = "unique_key", kind = kinds.key, help = "one task for each type and key" },
-  { name = "unique_for", kind = options.duration, help = "how long the key holds (default: 7d)" },
+  { name = "unique_for", kind = kinds.period, help = "how long the key holds (default: 7d)" },
   { name = "debounce_key", kind = kinds.key, help = "a repeat replaces the task until it starts" },
   { name = "max_delay", kind = options.duration, help = "how long repeats may put it off" },
   { name = "serial_key", kind = kinds.key, help = "its tasks run one at a time, in order" },
@@ -117,11 +117,10 @@ end
 ---@param tasks moonq.CheckedTask[]
 ---@param ids string[]
 local function send_chunk(db, tasks, ids)
-  local types, payloads, settings, bytes, one_by_one = {}, {}, { n = 0 }, 0, false
+  local types, payloads, settings, bytes, one_by_one = {}, {}, {}, 0, false
   for i = 1, math.min(#tasks - #ids, CHUNK_TASKS) do
     local task = tasks[#ids + i]
-    types[i], payloads[i], settings[i] = task.type, task.payload, task.options
-    settings.n = task.options and i or settings.n
+    types[i], payloads[i], settings[i] = task.type, task.payload, task.options or codec.null
     bytes, one_by_one = bytes + #task.payload, one_by_one or task.one_by_one or false
     if bytes > CHUNK_BYTES or one_by_one and i * 10 >= CHUNK_TASKS then
       break

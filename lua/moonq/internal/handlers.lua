@@ -1,6 +1,7 @@
 --- What a handler is, and what it declares to the database.
 local codec = require "moonq.internal.codec"
 local errors = require "moonq.internal.errors"
+local kinds = require "moonq.internal.kinds"
 local options = require "moonq.internal.options"
 
 local handlers = {}
@@ -65,18 +66,9 @@ local backoff = {
   end,
 }
 
----@type moonq.Kind
-local timeout = {
-  expects = 'seconds above 0, or text like "90s" or "5m"',
-  read = function(value, where)
-    local seconds = options.duration.read(value, where)
-    return seconds ~= 0 and seconds or nil
-  end,
-}
-
 local HANDLER = options.set {
   { name = "run", kind = options.callback, required = true },
-  { name = "timeout", kind = timeout, default = "5m" },
+  { name = "timeout", kind = kinds.period, default = "5m" },
   { name = "memory", kind = options.size, default = "256MB" },
   { name = "max_attempts", kind = options.integer(1), default = 20 },
   { name = "backoff", kind = backoff },

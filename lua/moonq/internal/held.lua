@@ -11,7 +11,7 @@ local session = require "moonq.internal.session"
 
 local held = {}
 
-local LONGEST_LOG, PROGRESS_EVERY = 64 << 10, 0.1
+local LONGEST_LOG, PROGRESS_EVERY, PROGRESS_BURST = 64 << 10, 0.1, 10
 
 --- The lease that the tasks of one claim share. Its id is also their token.
 ---@class moonq.Lease
@@ -61,14 +61,17 @@ function Held:heartbeat()
   self.lease.db:call("renew", self.id, self.lease.id)
 end
 
---- Renews the lease too. In a tight loop, most reports wait for the next one or for the outcome.
+--- Renews the lease too. A few reports in a row are all written, as nothing would write the last of
+--- them later. In a tight loop, most wait for the next one or for the outcome.
 ---@param fraction? number
 ---@param user_message? string
 function Held:progress(fraction, user_message)
   self.fraction, self.user_message = fraction or self.fraction, user_message or self.user_message
   if core.now() >= self.progress_at then
     local report = { id = self.id, token = self.lease.id, progress = self.fraction }
-    report.user_message, self.progress_at = self.user_message, core.now() + PROGRESS_EVERY
+    local earliest = core.now() - PROGRESS_BURST * PROGRESS_EVERY
+    report.user_message = self.user_message
+    self.progress_at = math.max(self.progress_at, earliest) + PROGRESS_EVERY
     self.lease.db:run(
       connection.request("renew", self.id, self.lease.id),
       connection.request("progress", codec.encode { report })
@@ -82,7 +85,7 @@ end
 local function request_for(self, outcome)
   local id, token, user_message = self.id, self.lease.id, outcome.user_message or self.user_message
   if outcome.verdict == "done" or outcome.verdict == "committed" then
-    local results, messages = { outcome.result, n = 1 }, { user_message, n = 1 }
+    local results, messages = { outcome.result or codec.null }, { user_message or codec.null }
     return connection.request("complete", { id }, { token }, results, messages)
   end
   local settled = {
@@ -130,11 +133,24 @@ local ClaimedTask = { __name = "moonq.ClaimedTask" }
 ClaimedTask.__index = ClaimedTask
 
 ---@param task moonq.ClaimedTask
+---@return moonq.Held
+local function claim_of(task)
+  if getmetatable(task) ~= ClaimedTask then
+    errors.raise("invalid", "call the task's methods with a colon, as in task:complete(...)")
+  end
+  return task._held
+end
+
+--- Ending a task rolls back what is open on task.db, which must not pass for a success.
+---@param task moonq.ClaimedTask
 ---@param outcome moonq.Outcome
 local function finish(task, outcome)
-  local claim = task._held
+  local claim = claim_of(task)
   if claim.left then
     claim:fenced()
+  elseif claim.session.borrowed > 0 or outcome.verdict == "done" and claim.session:is_open() then
+    local remedy = "end that first, or use q:transaction to commit the two together"
+    errors.raise("invalid", "a task can't end inside a transaction on task.db: %s", remedy)
   end
   claim.session:finish()
   if not claim:write(outcome) then
@@ -145,10 +161,8 @@ end
 --- Inside `q:transaction`, this commits together with the rest.
 ---@param result? any
 function ClaimedTask:complete(result)
-  finish(
-    self,
-    { verdict = "done", result = result ~= nil and codec.encode(result, "result") or nil }
-  )
+  local json = result ~= nil and codec.encode(result, "result") or nil
+  finish(self, { verdict = "done", result = json })
 end
 
 --- Records a failure. The task runs again while it has attempts left.
@@ -177,20 +191,20 @@ end
 
 --- Renews the lease, for every task of the same claim.
 function ClaimedTask:heartbeat()
-  self._held:heartbeat()
+  claim_of(self):heartbeat()
 end
 
 ---@param fraction? number from 0 to 1
 ---@param user_message? string
 function ClaimedTask:progress(fraction, user_message)
   fraction = fraction and options.value("progress", "the fraction", kinds.fraction, fraction)
-  self._held:progress(fraction, user_message and describe.value(user_message))
+  claim_of(self):progress(fraction, user_message and describe.value(user_message))
 end
 
 --- Adds a line to what is kept with a failure.
 ---@param ... any
 function ClaimedTask:log(...)
-  self._held:log(describe.line(...))
+  claim_of(self):log(describe.line(...))
 end
 
 --- A task whose payload Lua can't hold is failed instead.

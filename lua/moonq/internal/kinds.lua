@@ -24,6 +24,15 @@ kinds.fraction = {
   end,
 }
 
+---@type moonq.Kind
+kinds.period = {
+  expects = 'seconds above 0, or text like "90s" or "5m"',
+  read = function(value, where)
+    local seconds = options.duration.read(value, where)
+    return seconds ~= 0 and seconds or nil
+  end,
+}
+
 ---@param text string
 ---@return boolean
 local function is_date(text)

@@ -17,12 +17,12 @@ local queue = {}
 ---@field borrow fun(self: moonq.Source): moonq.Connection
 ---@field give_back? fun(self: moonq.Source)
 ---@field close? fun(self: moonq.Source)
+---@field ended? boolean nothing that it has lent may commit any more
 
 ---@class moonq.Queue
 ---@field package _source? moonq.Source|moonq.Connection
 ---@field package _claimer? moonq.Claimer
 local Queue = { __name = "moonq.Queue" }
-Queue.__index = Queue
 
 ---@param source moonq.Source|moonq.Connection
 ---@return moonq.Queue
@@ -33,9 +33,6 @@ end
 ---@param q moonq.Queue
 ---@return moonq.Connection
 local function borrow(q)
-  if getmetatable(q) ~= Queue then
-    errors.raise("invalid", "call the queue's methods with a colon, as in q:enqueue(...)")
-  end
   return (q._source or errors.raise("invalid", "this connection has been closed")):borrow()
 end
 
@@ -331,5 +328,19 @@ end
 function Queue:work(handlers, settings)
   return require("moonq.internal.work").run(claimer_of(self), handlers, settings)
 end
+
+-- Without a colon every argument is off by one, so that is the first thing to say.
+local methods = {}
+for name, method in pairs(Queue) do
+  methods[name] = not name:find("^__")
+      and function(q, ...)
+        if getmetatable(q) ~= Queue then
+          errors.raise("invalid", "call the queue's methods with a colon, as in q:%s(...)", name)
+        end
+        return method(q, ...)
+      end
+    or nil
+end
+Queue.__index = methods
 
 return queue

@@ -12,7 +12,6 @@ local COMMIT = { sql = "commit" }
 ---@field transactional? boolean all of its statements are one transaction
 ---@field db? moonq.PooledConnection
 ---@field borrowed integer
----@field ended? boolean
 local Session = {}
 Session.__index = Session
 

@@ -31,8 +31,9 @@ local function finish(scope, ...)
   if value or message == nil then
     if db:status() == "failed" then
       errors.raise("sql", "transaction: rolled back, because one of its statements failed")
+    elseif db.borrower and db.borrower.ended then
+      errors.raise("invalid", "transaction: rolled back, because its attempt has ended")
     end
-    scope.ended = not scope.nested
     db:send(nil, { sql = scope.nested and "release savepoint moonq" or "commit" })
     scope.ended = true
   end
@@ -47,8 +48,9 @@ end
 return function(db, body, ...)
   db:open()
   local nested = db:status() ~= "idle"
+  local scope = setmetatable({ db = db, nested = nested }, Scope)
   send(db, nested and "savepoint moonq" or "begin isolation level read committed")
   db.depth = db.depth + 1
-  local scope <close> = setmetatable({ db = db, nested = nested }, Scope)
+  local _ <close> = scope
   return finish(scope, body(...))
 end

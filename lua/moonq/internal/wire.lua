@@ -5,6 +5,7 @@ local errors = require "moonq.internal.errors"
 local wire = {}
 
 local BYTEA, JSON, JSONB = 17, 114, 3802
+local MOST_DIMENSIONS = 6
 local TAKES_JSON = { [JSON] = true, [JSONB] = true, [25] = true, [1043] = true }
 local SPECIAL_FLOATS = { Infinity = math.huge, ["-Infinity"] = -math.huge, NaN = 0 / 0 }
 
@@ -43,17 +44,35 @@ local function number_text(value)
     or codec.encode(value)
 end
 
---- An array's text. Its items may be nil up to `items.n`.
+---@param value any
+---@return boolean
+local function is_list(value)
+  if type(value) ~= "table" then
+    return false
+  end
+  local count = 0
+  for _ in pairs(value) do
+    count = count + 1
+    if value[count] == nil then
+      return false
+    end
+  end
+  return true
+end
+
 ---@param items table
 ---@param name string
 ---@param item_type? integer
+---@param dimension integer
 ---@return string
-local function array_text(items, name, item_type)
+local function array_text(items, name, item_type, dimension)
+  if dimension > MOST_DIMENSIONS then
+    errors.raise("invalid", "%s has more than %d dimensions", name, MOST_DIMENSIONS)
+  end
   local parts = {}
-  for i = 1, items.n or #items do
-    local item = items[i]
-    if type(item) == "table" and item_type ~= JSON and item_type ~= JSONB then
-      parts[i] = array_text(item, name, item_type)
+  for i, item in ipairs(items) do
+    if item_type ~= JSON and item_type ~= JSONB and is_list(item) then
+      parts[i] = array_text(item, name, item_type, dimension + 1)
     else
       local text = wire.encode(item, name, item_type)
       parts[i] = text and '"' .. text:gsub('["\\]', "\\%0") .. '"' or "NULL"
@@ -69,7 +88,7 @@ function wire.is_ambiguous(value)
   if type(value) == "string" then
     return value:find("\\", 1, true) ~= nil or not wire.is_text(value)
   end
-  return type(value) == "table" and (value[1] ~= nil or next(value) == nil)
+  return is_list(value)
 end
 
 --- A parameter's text, or nil for NULL. Without `oid`, a list is an array and a map is JSON.
@@ -95,8 +114,8 @@ function wire.encode(value, name, oid)
   elseif kind ~= "table" then
     errors.raise("invalid", "%s is a %s, which the database can't take", name, kind)
   end
-  local is_array = not TAKES_JSON[oid] and (wire.is_ambiguous(value) or not oid and value.n)
-  return is_array and array_text(value, name, ITEM_TYPES[oid]) or codec.encode(value, name)
+  local is_array = not TAKES_JSON[oid] and is_list(value)
+  return is_array and array_text(value, name, ITEM_TYPES[oid], 1) or codec.encode(value, name)
 end
 
 ---@param text string

@@ -16,6 +16,9 @@ local IDLE_WAIT, DRAIN_WAIT, FIRST_PAUSE, LONGEST_PAUSE = 30, 0.1, 0.1, 5
 ---@field queues? string[] all by default
 ---@field lease? moonq.Duration by default, the longest of the handlers' timeouts
 
+-- Error codes and sqlstates that pass: the last two are a read-only server and a deadlock.
+local PASSING = { connection = true, timeout = true, ["25006"] = true, ["40P01"] = true }
+
 local OPTIONS = options.set {
   { name = "drain", kind = options.boolean },
   { name = "queues", kind = options.list_of(options.name) },
@@ -32,7 +35,7 @@ local function persist(action, ...)
     local ok, value = pcall(action, ...)
     if ok then
       return value
-    elseif value.code ~= "connection" and value.code ~= "timeout" and value.sqlstate ~= "25006" then
+    elseif not (PASSING[value.code] or PASSING[value.sqlstate]) then
       error(value, 0)
     end
     loop.sleep(pause * (0.5 + math.random()))
@@ -46,12 +49,13 @@ end
 ---@param connections moonq.Pool
 ---@return moonq.Outcome
 function work.attempt(claim, handler, connections)
-  local keeper = { pool = connections } ---@type table
+  local keeper = {} ---@type table<string, any>
   for _, name in ipairs { "log", "progress", "heartbeat" } do
     keeper[name] = function(_, ...)
       claim[name](claim, ...)
     end
   end
+  keeper.pool = connections
   local run = attempt.new(claim.task, claim.lease.id, handler, keeper)
   local delay = run:backoff()
   local outcome = run:step() --[[@as moonq.Outcome]]
