@@ -208,6 +208,13 @@ function Server:stop(mode)
   end
 end
 
+--- A line of sh that stops the server at once, for another process to run.
+---@return string
+function Server:stop_command()
+  local words = { self.bindir .. "/pg_ctl", "stop", "-sD", DATA, "-m", "immediate" }
+  return self.launcher .. " " .. shell.join(words)
+end
+
 --- The start of a line of sh that runs a command as the server's account, free of PG* variables.
 ---@param home string
 ---@param user? string

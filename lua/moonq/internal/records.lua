@@ -122,6 +122,17 @@ function records.list(db, filter)
   return read(db, clauses, f.status, f.type, f.queue, f.parent_id, f.before, f.limit)
 end
 
+--- Oldest first.
+---@param db moonq.Connection
+---@param task_type? string
+---@param part? string JSON that the payload must contain
+---@return moonq.Record[]
+function records.matching(db, task_type, part)
+  local clauses = [[
+    where ($1::text is null or type = $1) and ($2::jsonb is null or payload @> $2) order by _seq]]
+  return read(db, clauses, task_type, part)
+end
+
 --- Returns the task once it has finished, or nil after the timeout. Notifications wake it, and
 --- polling covers for those that never come.
 ---@param db moonq.Connection
