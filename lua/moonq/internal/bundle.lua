@@ -2,6 +2,7 @@
 --- disk, so a half-finished deploy can't reach them.
 local core = require "moonq.core"
 local describe = require "moonq.internal.describe"
+local encoding = require "moonq.internal.encoding"
 local errors = require "moonq.internal.errors"
 local handlers = require "moonq.internal.handlers"
 local options = require "moonq.internal.options"
@@ -19,10 +20,7 @@ Bundle.__index = Bundle
 local function read_source(path)
   local file <close>, problem = io.open(path, "rb")
   local source = (file or errors.raise("invalid", "cannot read %s", problem)):read("a") or ""
-  if source:find("^\xff\xfe") or source:find("^\xfe\xff") or source:find("^.?\0") then
-    errors.raise("invalid", "%s: the file is in UTF-16: save it as UTF-8", path)
-  end
-  return (source:gsub("^\xef\xbb\xbf", ""):gsub("^#", "--#"))
+  return (encoding.converter()(source, true):gsub("^#", "--#"))
 end
 
 --- Editors' backups and locks, and what a merge or a file manager leaves.
@@ -109,6 +107,10 @@ end
 ---@return function
 local function compile(file)
   local chunk, problem = load(file.source, "@" .. file.path, "t")
+  if problem and problem:find("near '<\\%d+>'$") then
+    problem = problem
+      .. " (a pasted character, such as a no-break space, a curly quote or a colour code)"
+  end
   return chunk or refuse(file, problem) --[[@as function]]
 end
 

@@ -50,13 +50,16 @@ end
 ---@return moonq.Spool
 local function send(db, file, name, check)
   local ids, batch, bytes = setmetatable({ count = 0, last = "" }, Spool), {}, 0
+  local first ---@type string?
   local function flush()
-    if #batch > 0 then
-      ids:add(enqueue.send_all(db, batch))
-      batch, bytes = {}, 0
+    if first then
+      local ok, result = pcall(enqueue.send_all, db, batch)
+      ids:add(ok and result or errors.raise("sql", "%s (in the batch from %s)", result, first))
+      batch, bytes, first = {}, 0, nil
     end
   end
   read_payloads(file, name, function(payload, text, where)
+    first = first or where
     batch[#batch + 1], bytes = check(payload, text, where), bytes + #text
     if #batch == BATCH_TASKS or bytes >= BATCH_BYTES then
       flush()
@@ -79,7 +82,7 @@ function bulk.enqueue(db, path, check)
   local _ <close> = file or errors.raise("invalid", "cannot read %s", problem)
   local ids = transaction(db, function()
     local ok, result = pcall(send, db, file, path == "-" and "stdin" or path, check)
-    return ok and result or errors.raise("invalid", "%s\nNothing was enqueued.", result)
+    return ok and result or errors.raise("invalid", "nothing was enqueued: %s", result)
   end)
   if ids.count == 0 then
     terminal.note("the file has no payloads")

@@ -55,7 +55,7 @@ end
 
 ---@param given table
 local function add(given)
-  local payload = values.decode("the payload", given.json)
+  local payload = values.decode("payload", given.json)
   local tick = database.queue(given):schedule {
     name = given.name,
     cron = given.expr,

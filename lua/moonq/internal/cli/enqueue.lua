@@ -39,8 +39,9 @@ end
 ---@return fun(payload: any, text: string, where: string): moonq.CheckedTask
 local function checker(task_type, settings)
   return function(payload, text, where)
-    if not task_type and (type(payload) ~= "table" or payload.action == nil) then
-      errors.raise("invalid", '%s: the payload has no "action", so give a TYPE', where)
+    local action = type(payload) == "table" and payload.action
+    if not task_type and (type(action) ~= "string" or action == "") then
+      errors.raise("invalid", '%s: the payload names no type in "action", so give a TYPE', where)
     end
     local task = enqueue.check(where, task_type, payload, settings)
     task.payload = text
@@ -70,7 +71,7 @@ local function enqueue_one(given)
   end
   local text = given.json or "{}"
   local check = checker(given.type, settings_in(given))
-  local task = usage.check(check, values.decode("the payload", text), text, "enqueue")
+  local task = usage.check(check, values.decode("payload", text), text, "enqueue")
   local db = database.open(given)
   local id = enqueue.send(db, { task })[1]
   terminal.print(id)
@@ -93,7 +94,7 @@ end
 
 ---@param given table
 local function publish(given)
-  local payload = values.decode("the payload", given.json)
+  local payload = values.decode("payload", given.json)
   local ids = database.queue(given):publish(given.topic, payload)
   if #ids == 0 then
     terminal.note('no type subscribes to "%s", so nothing was enqueued', given.topic)

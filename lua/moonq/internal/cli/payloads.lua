@@ -9,6 +9,19 @@ local QUOTE, BACKSLASH, NEWLINE = ('"\\\n'):byte(1, 3)
 local DEPTH = { [("{"):byte()] = 1, [("["):byte()] = 1, [("}"):byte()] = -1, [("]"):byte()] = -1 }
 local BOM = "\u{feff}"
 
+--- What people mean, by the text at which the JSON goes wrong.
+local HINTS = {
+  { "^/[/*]", "JSON has no comments" },
+  { "^#", "JSON has no comments" },
+  { "^```", "remove the Markdown fence" },
+  { "^NaN", "JSON has no NaN: write null, or a string" },
+  { "^Infinity", "JSON has no Infinity: write null, or a string" },
+  { "^'", 'JSON takes "straight double quotes"' },
+  { "^\xe2\x80[\x98-\x9d]", 'JSON takes "straight double quotes"' },
+  { "^\u{a0}", "that is a no-break space: type an ordinary one" },
+  { "^\n", "a string is not closed on its line" },
+}
+
 ---@class moonq.PayloadReader
 ---@field file file*
 ---@field name string
@@ -103,7 +116,26 @@ local function value_end(text, at)
     if not at or depth == 0 or text:byte(at) == NEWLINE then
       return at
     end
+    -- No value holds this pair, so a line that lacks a bracket doesn't swallow the rest of a file.
+    local _, next_object = text:find("^}%s*{", at)
+    if next_object then
+      return next_object
+    end
     at = text:find('[]["{}]', at + 1)
+  end
+end
+
+---@param before string
+---@param after string from the first byte that is wrong
+---@return string?
+local function hint_at(before, after)
+  if after:find("^[]}]") and before:reverse():find("^%s*,") then
+    return "remove the comma before the closing bracket"
+  end
+  for _, hint in ipairs(HINTS) do
+    if after:find(hint[1]) then
+      return hint[2]
+    end
   end
 end
 
@@ -113,17 +145,21 @@ end
 ---@param problem string from the codec
 function Reader:refuse_payload(text, line, problem)
   local is_utf8, bad_byte = utf8.len(text)
-  local cause, byte = problem:match("^(.-) at byte (%d+)")
+  local cause, byte = problem:match("is (not valid JSON: .-) at byte (%d+)$")
   byte = bad_byte or tonumber(byte or "")
   if not byte then
     return self:refuse(problem, line)
   end
   local before = text:sub(1, math.min(byte, #text) - 1)
-  local last_line, lines = before:reverse():match("^[^\n]*"):reverse(), newlines_in(before)
-  local near = text:match("^[^\n]*", math.max(#before - #last_line + 1, #before - 19)):sub(1, 40)
-  cause = is_utf8 and cause or "the text is not UTF-8: save the file as UTF-8"
-  local start = lines > 0 and (" (the payload starts on line %d)"):format(line) or ""
-  self:refuse(("%s, near `%s`%s"):format(cause, near, start), line + lines)
+  local lines, column = newlines_in(before), #before:reverse():match("^[^\n]*")
+  local near = text:match("^[^\n]*", #before + 1 - math.min(column, 20)):sub(1, 40)
+  local hint = is_utf8 and hint_at(before, text:sub(byte))
+    or lines > 0 and ("the payload starts on line %d"):format(line)
+  cause = is_utf8 and cause or "not UTF-8: save the file as UTF-8"
+  self:refuse(
+    ("%s, near `%s`%s"):format(cause, near, hint and " (" .. hint .. ")" or ""),
+    line + lines
+  )
 end
 
 --- Reads the value that starts here, and hands it to `use`.
@@ -134,14 +170,12 @@ function Reader:value(use)
     self:read_more()
     last = value_end(self.text, self.at)
   end
+  if not last and not self.ended then
+    self:refuse("the payload is over 16 MB, or lacks a closing bracket")
+  end
   local line, text = self.line, self:take(last or #self.text)
-  local ok, payload = pcall(codec.decode, text, "the payload")
-  local cut_short = not last and not self.ended
-  if
-    cut_short and (tonumber(tostring(payload):match("at byte (%d+)")) or #text) > #text - PIECE
-  then
-    self:refuse("the payload is over the limit of 16 MB", line)
-  elseif not ok then
+  local ok, payload = pcall(codec.decode, text, "payload")
+  if not ok then
     self:refuse_payload(text, line, tostring(payload))
   end
   use(payload, text, self.name .. ":" .. line)
