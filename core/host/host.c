@@ -1,9 +1,69 @@
 /* What the command line needs from the program around it. */
 #include "host/modules.h"
+#include "host/supervisor/settings.h"
+#include "pg/parameters.h"
 
 #include <lauxlib.h>
 #include <limits.h>
 #include <unistd.h>
+
+/* The table keeps the string alive. */
+static const char *text_field(lua_State *L, const char *name) {
+  const char *text = lua_getfield(L, 1, name) == LUA_TSTRING ? lua_tostring(L, -1) : NULL;
+  lua_pop(L, 1);
+  return text;
+}
+
+static void push_field(lua_State *L, const char *name) {
+  luaL_checkstack(L, 2, NULL);
+  lua_getfield(L, 1, name);
+}
+
+static double number_field(lua_State *L, const char *name) {
+  push_field(L, name);
+  return luaL_checknumber(L, -1);
+}
+
+static bool boolean_field(lua_State *L, const char *name) {
+  push_field(L, name);
+  return lua_toboolean(L, -1);
+}
+
+/* Nothing raises from here on, so the buffer can't leak. */
+static void read_queues(lua_State *L, mq_buffer *array) {
+  if (!lua_istable(L, -1)) return;
+  mq_array_begin(array, MQ_TEXT);
+  for (int i = 1; lua_rawgeti(L, -1, i) == LUA_TSTRING; i++) {
+    mq_array_add(array, mq_slice_of(lua_tostring(L, -1)));
+    lua_pop(L, 1);
+  }
+}
+
+/* Takes a table with the fields of mq_settings, which the command line has checked. */
+static int supervise(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  push_field(L, "id");
+  mq_settings settings = {.id = luaL_checkinteger(L, -1)};
+  settings.name = text_field(L, "name");
+  settings.database = text_field(L, "database");
+  settings.listen_database = text_field(L, "listen_database");
+  settings.directory = text_field(L, "directory");
+  settings.health_host = text_field(L, "health_host");
+  settings.health_port = text_field(L, "health_port");
+  settings.concurrency = (int)number_field(L, "concurrency");
+  settings.lease = number_field(L, "lease");
+  settings.grace = number_field(L, "grace");
+  settings.poll = number_field(L, "poll");
+  settings.drain = boolean_field(L, "drain");
+  settings.logs_json = boolean_field(L, "logs_json");
+  mq_buffer queues = {0};
+  push_field(L, "queues");
+  read_queues(L, &queues);
+  settings.queues = mq_buffer_slice(&queues);
+  lua_pushinteger(L, mq_supervise(&settings));
+  mq_buffer_free(&queues);
+  return 1;
+}
 
 int mq_open_host(lua_State *L) {
   char path[PATH_MAX] = "";
@@ -11,5 +71,7 @@ int mq_open_host(lua_State *L) {
   lua_newtable(L);
   lua_pushstring(L, path);
   lua_setfield(L, -2, "executable");
+  lua_pushcfunction(L, supervise);
+  lua_setfield(L, -2, "supervise");
   return 1;
 }

@@ -1,9 +1,11 @@
 /* The moonq program: the command line, or one of a supervisor's runners. */
 #include "host/interpreter.h"
 #include "host/modules.h"
+#include "host/runner/runner.h"
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Otherwise a connection could become stdout, and receive whatever is printed. */
@@ -21,6 +23,7 @@ int main(int count, char **arguments) {
                                       {NULL, NULL}};
   fill_standard_descriptors();
   mallopt(M_ARENA_MAX, 1);
+  if (count == 2 && !strcmp(arguments[1], MQ_RUNNER_ARGUMENT)) return mq_runner_main();
   lua_State *L = luaL_newstate();
   if (count < 1 || !L) return 1;
   int code = mq_interpret(L, &(mq_program){"moonq.internal.cli", preloads, arguments + 1});

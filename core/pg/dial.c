@@ -1,8 +1,7 @@
 #include "pg/dial.h"
+#include "pg/thread.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,18 +69,6 @@ static void *connect_in_background(void *argument) {
   return NULL;
 }
 
-/* The thread takes no signals: they belong to the program's own threads. */
-static int start_thread(mq_dial *dial) {
-  sigset_t all;
-  sigset_t before;
-  pthread_t thread;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  int problem = pthread_create(&thread, NULL, connect_in_background, dial);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return problem ? problem : pthread_detach(thread);
-}
-
 mq_dial *mq_dial_start(const char *conninfo, bool must_write, mq_error *error) {
   bool has_several_hosts = false;
   if (!inspect(conninfo, &has_several_hosts)) {
@@ -99,7 +86,7 @@ mq_dial *mq_dial_start(const char *conninfo, bool must_write, mq_error *error) {
     dial->must_write = must_write || has_several_hosts;
     dial->owners = 2;
     dial->descriptor = eventfd(0, EFD_CLOEXEC);
-    problem = dial->descriptor < 0 ? errno : start_thread(dial);
+    problem = dial->descriptor < 0 ? errno : mq_start_thread(NULL, connect_in_background, dial);
     if (!problem) return dial;
     dial->owners = 1;
     mq_dial_drop(dial);

@@ -1,6 +1,6 @@
 -- A real `moonq work`, on handlers that the test gives as source.
 --
---   local worker = host.start(db, { feed = "return function(task) return 1 end" }, "--poll", "60s")
+--   local worker = host.start(db, { feed = "return function(task) end" }, "--poll", "60s")
 --   worker.directory                        -- and all of spec.support.process: worker:signal("TERM")
 --   host.start(link, directory)             -- anything with a `url`; a directory that exists
 --   host.drain(db, handlers, "--concurrency", "4")   -- runs with --drain, and expects exit code 0
@@ -30,7 +30,8 @@ function host.spawn(db, handlers, ...)
   local directory = host.directory(handlers)
   local command = { process.MOONQ, "work", directory, "--database", db.url }
   for _, flag in ipairs { ... } do
-    for name, value in pairs(type(flag) == "table" and flag or { [#command + 1] = tostring(flag) }) do
+    local fields = type(flag) == "table" and flag or { [#command + 1] = tostring(flag) }
+    for name, value in pairs(fields) do
       command[name] = value
     end
   end

@@ -1,4 +1,5 @@
 --- moonq work
+local core = require "moonq.core"
 local database = require "moonq.internal.cli.database"
 local options = require "moonq.internal.options"
 local units = require "moonq.internal.units"
@@ -42,8 +43,13 @@ local FLAGS = {
 local function work(settings)
   local db = database.open(settings)
   db:close()
-  settings.database, settings.drain = db.conninfo, settings.drain or false
-  settings.directory, settings.dir = settings.dir, nil
+  settings.id, settings.name = core.random_id(), core.process_name()
+  settings.database, settings.listen_database = db.conninfo, settings.listen_database or db.conninfo
+  settings.directory, settings.logs_json = settings.dir, settings.log_format == "json"
+  if settings.health then
+    local host, port = settings.health:match("^%[?(.-)%]?:?(%d+)$")
+    settings.health_host, settings.health_port = host ~= "" and host or "127.0.0.1", port
+  end
   collectgarbage()
   return require("moonq.internal.host").supervise(settings)
 end

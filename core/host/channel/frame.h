@@ -1,0 +1,48 @@
+/* The messages between a supervisor and a runner. A frame's parts point into its source. */
+#ifndef MOONQ_HOST_CHANNEL_FRAME_H
+#define MOONQ_HOST_CHANNEL_FRAME_H
+
+#include "pg/buffer.h"
+
+enum { MQ_FRAME_PARTS = 3, MQ_LONGEST_PART = 256 << 20 };
+
+typedef enum {
+  /* To a runner. One of the first three comes first. */
+  MQ_FRAME_INSPECT, /* parts: the directory */
+  MQ_FRAME_SERVE,   /* parts: the bundle, the database */
+  MQ_FRAME_SHARE,   /* the same, for cooperative tasks */
+  MQ_FRAME_TASK,    /* integer: the token; parts: the task's record */
+  MQ_FRAME_STOP,
+  MQ_FRAME_QUIT,
+  /* From a runner. */
+  MQ_FRAME_OUTCOME,  /* integer: the verdict; numbers: the delay, the seconds that it took;
+                        parts: the result or message, the traceback, the user message */
+  MQ_FRAME_LOG,      /* parts: the line */
+  MQ_FRAME_PROGRESS, /* numbers: the fraction; parts: the user message */
+  MQ_FRAME_BACKOFF,  /* numbers: the delay before a retry */
+  MQ_FRAME_FREED,    /* a handler's commit may have made other tasks ready */
+  MQ_FRAME_READY,
+  MQ_FRAME_GROWN,
+  MQ_FRAME_TYPE,   /* ticket: 1 if cooperative; integer: max_attempts; numbers: timeout, memory;
+                      parts: the name */
+  MQ_FRAME_LOADED, /* parts: the bundle, the declarations */
+  MQ_FRAME_BROKEN, /* parts: the message */
+  MQ_FRAME_KINDS
+} mq_frame_kind;
+
+typedef struct {
+  mq_frame_kind kind;
+  uint64_t ticket; /* which of the runner's tasks it is about */
+  int64_t integer;
+  double numbers[2];
+  mq_slice parts[MQ_FRAME_PARTS];
+} mq_frame;
+
+typedef enum { MQ_FRAME_WHOLE, MQ_FRAME_PARTIAL, MQ_FRAME_MALFORMED } mq_frame_status;
+
+void mq_frame_write(mq_buffer *out, const mq_frame *frame);
+
+/* Takes a frame off the front of `bytes`, if it is whole. */
+mq_frame_status mq_frame_read(mq_slice *bytes, mq_frame *frame);
+
+#endif

@@ -1,0 +1,16 @@
+/* A Lua allocator with a limit. */
+#ifndef MOONQ_HOST_RUNNER_HEAP_H
+#define MOONQ_HOST_RUNNER_HEAP_H
+
+#include <stddef.h>
+
+typedef struct {
+  size_t used;
+  size_t limit;
+  size_t refused; /* the size of a request that was refused and not granted later, or 0 */
+} mq_heap;
+
+/* A lua_Alloc, whose `heap` is an mq_heap. */
+void *mq_heap_allocate(void *heap, void *block, size_t old_size, size_t size);
+
+#endif

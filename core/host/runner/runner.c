@@ -1,0 +1,270 @@
+/* Its loop is in lua/moonq/internal/runner/. This is the module moonq.internal.channel for that. */
+#include "host/runner/runner.h"
+#include "binding/results.h"
+#include "host/channel/frame.h"
+#include "host/interpreter.h"
+#include "host/runner/guard.h"
+#include "host/runner/heap.h"
+#include "pg/clock.h"
+#include "queue/outcome.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { READ_SIZE = 64 << 10, MEASURE_AFTER_BYTES = 4 << 20 };
+static const double BELL_INTERVAL = 0.005, MEASURE_INTERVAL = 0.01;
+
+static const char *const frame_names[] = {
+    "inspect", "serve", "share", "task",  "stop", "quit",   "outcome", "log", "progress",
+    "backoff", "freed", "ready", "grown", "type", "loaded", "broken",  NULL};
+
+typedef struct {
+  mq_guard guard;
+  mq_board *board;
+  mq_heap heap;
+  lua_State *main;
+  mq_buffer inbox;
+  size_t taken; /* of the inbox */
+  mq_buffer outbox;
+  bool has_news;
+  double rang_at;
+  size_t blameless_heap;
+  uint64_t fresh_resident;
+  size_t measured_heap;
+  double measured_at;
+} runner;
+
+static runner *runner_of(lua_State *L) {
+  return *(runner **)lua_getextraspace(L);
+}
+
+static void ring(runner *self) {
+  (void)send(MQ_SOCKET_FD, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  self->has_news = false;
+  self->rang_at = mq_now();
+}
+
+/* The supervisor also looks at the board unasked, so a busy runner rings only now and then. */
+static void post(runner *self, const mq_frame *frame, double now) {
+  mq_frame_write(&self->outbox, frame);
+  mq_slice rest = mq_buffer_slice(&self->outbox);
+  for (mq_board_write(self->board, &rest); rest.length; mq_board_write(self->board, &rest)) {
+    ring(self);
+    usleep(50);
+  }
+  mq_buffer_drop(&self->outbox, self->outbox.length);
+  self->has_news = true;
+  if (now - self->rang_at > BELL_INTERVAL) ring(self);
+}
+
+static bool fill_inbox(runner *self, bool waits) {
+  mq_buffer_drop(&self->inbox, self->taken);
+  self->taken = 0;
+  if (self->has_news) ring(self);
+  char *end = mq_buffer_reserve(&self->inbox, READ_SIZE);
+  ssize_t length =
+      recv(MQ_SOCKET_FD, end, self->inbox.capacity - self->inbox.length, waits ? 0 : MSG_DONTWAIT);
+  if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR)) _exit(1);
+  self->inbox.length += length > 0 ? (size_t)length : 0;
+  return waits || length > 0;
+}
+
+static bool next_frame(runner *self, mq_frame *frame, bool waits) {
+  do {
+    mq_slice rest = mq_buffer_slice(&self->inbox);
+    mq_slice_take(&rest, self->taken);
+    if (mq_frame_read(&rest, frame) == MQ_FRAME_WHOLE) {
+      self->taken = self->inbox.length - rest.length;
+      return true;
+    }
+  } while (fill_inbox(self, waits));
+  return false;
+}
+
+static bool pass_gate(runner *self, uint64_t ticket) {
+  atomic_store_explicit(&self->board->running_since, mq_now(), memory_order_relaxed);
+  if (!atomic_compare_exchange_strong(&self->board->gate, &(uint64_t){ticket}, ticket + 1))
+    return false;
+  atomic_store_explicit(&self->board->running, ticket, memory_order_release);
+  return true;
+}
+
+/* receive(waits) returns a frame's kind and ticket, and then a task and its token or else its first
+ * two parts. A task that it returns has started. */
+static int receive(lua_State *L) {
+  runner *self = runner_of(L);
+  mq_frame frame;
+  do {
+    if (!next_frame(self, &frame, lua_toboolean(L, 1))) return 0;
+  } while (frame.kind == MQ_FRAME_TASK && !pass_gate(self, frame.ticket));
+  self->guard.is_shared |= frame.kind == MQ_FRAME_SHARE;
+  lua_pushstring(L, frame_names[frame.kind]);
+  lua_pushinteger(L, (lua_Integer)frame.ticket);
+  mq_task task;
+  if (frame.kind == MQ_FRAME_TASK && mq_task_read(frame.parts, &task)) {
+    mq_push_task(L, &task);
+    lua_pushinteger(L, frame.integer);
+  } else {
+    for (int i = 0; i < 2; i++) lua_pushlstring(L, frame.parts[i].data, frame.parts[i].length);
+  }
+  return 4;
+}
+
+/* Reads two numbers and then the parts, any of which may be nil, from `first` on. */
+static void read_fields(lua_State *L, int first, mq_frame *frame) {
+  for (int i = 0; i < 2; i++) frame->numbers[i] = luaL_optnumber(L, first + i, NAN);
+  for (int i = 0; i < MQ_FRAME_PARTS; i++) {
+    frame->parts[i].data = luaL_optlstring(L, first + 2 + i, NULL, &frame->parts[i].length);
+    if (frame->parts[i].length > MQ_LONGEST_PART) luaL_error(L, "the handlers exceed 256 MB");
+  }
+}
+
+/* send(kind, ticket, integer, number, number, part, part, part) */
+static int send_frame(lua_State *L) {
+  mq_frame frame = {.kind = luaL_checkoption(L, 1, NULL, frame_names),
+                    .ticket = (uint64_t)luaL_optinteger(L, 2, 0),
+                    .integer = luaL_optinteger(L, 3, 0)};
+  read_fields(L, 4, &frame);
+  post(runner_of(L), &frame, mq_now());
+  return 0;
+}
+
+/* finish(ticket, verdict, delay, took, text, traceback, user_message). `took` may be left out for
+ * a task that had the runner to itself. */
+static int finish(lua_State *L) {
+  runner *self = runner_of(L);
+  double now = mq_now();
+  mq_frame frame = {.kind = MQ_FRAME_OUTCOME,
+                    .ticket = (uint64_t)luaL_checkinteger(L, 1),
+                    .integer = luaL_checkoption(L, 2, NULL, mq_verdict_names)};
+  read_fields(L, 3, &frame);
+  if (isnan(frame.numbers[1])) frame.numbers[1] = now - self->board->running_since;
+  post(self, &frame, now);
+  return 0;
+}
+
+/* enter(ticket, thread, memory) comes before a task's code gets the processor. The caller keeps the
+ * thread alive until `leave`. */
+static int enter(lua_State *L) {
+  runner *self = runner_of(L);
+  uint64_t ticket = (uint64_t)luaL_checkinteger(L, 1);
+  if (self->guard.is_shared) {
+    self->board->running_since = mq_now();
+    self->board->running = ticket;
+  } else {
+    self->blameless_heap = self->heap.used;
+  }
+  atomic_store_explicit(&self->guard.thread, lua_tothread(L, 2), memory_order_release);
+  self->heap.limit = self->blameless_heap + (size_t)luaL_checkinteger(L, 3);
+  self->heap.refused = 0;
+  return 0;
+}
+
+/* Lifts the limit on memory, and returns whether the task ran into it. */
+static int lift_limit(lua_State *L) {
+  runner *self = runner_of(L);
+  self->heap.limit = SIZE_MAX;
+  lua_pushboolean(L, self->heap.refused != 0);
+  return 1;
+}
+
+/* The end of `enter`. Returns as `lift_limit` does. */
+static int leave(lua_State *L) {
+  runner *self = runner_of(L);
+  atomic_store_explicit(&self->guard.thread, self->main, memory_order_release);
+  atomic_store_explicit(&self->board->running, 0, memory_order_release);
+  return lift_limit(L);
+}
+
+static uint64_t measure(runner *self) {
+  self->measured_at = mq_now();
+  self->measured_heap = self->heap.used;
+  return mq_resident_bytes(getpid());
+}
+
+/* load(body, ...) calls what loads a handler. The memory that it takes is nobody's fault. */
+static int load(lua_State *L) {
+  runner *self = runner_of(L);
+  uint64_t before = measure(self);
+  int status = lua_pcall(L, lua_gettop(L) - 1, 1, 0);
+  self->board->resident = measure(self);
+  self->fresh_resident += self->board->resident - (self->fresh_resident ? before : 0);
+  self->blameless_heap = self->heap.used;
+  lua_pushboolean(L, status == LUA_OK);
+  lua_insert(L, -2);
+  return 2;
+}
+
+/* has_grown(allowance) says, between tasks, whether the runner is due to be replaced. */
+static int has_grown(lua_State *L) {
+  runner *self = runner_of(L);
+  if (self->heap.used < self->measured_heap + MEASURE_AFTER_BYTES &&
+      mq_now() < self->measured_at + MEASURE_INTERVAL)
+    return 0;
+  uint64_t allowance = (uint64_t)luaL_checkinteger(L, 1);
+  uint64_t resident = measure(self);
+  if (resident > self->fresh_resident + allowance) {
+    lua_gc(L, LUA_GCCOLLECT);
+    malloc_trim(0);
+    resident = measure(self);
+    allowance /= 2;
+  }
+  if (!self->guard.is_shared) self->board->resident = resident;
+  lua_pushboolean(L, resident > self->fresh_resident + allowance);
+  return 1;
+}
+
+/* os.exit, but it first says where it was called. */
+static int exit_with_trace(lua_State *L) {
+  mq_guard *guard = &runner_of(L)->guard;
+  int code = lua_isboolean(L, 1) ? !lua_toboolean(L, 1) : (int)luaL_optinteger(L, 1, 0);
+  guard->thread = L;
+  mq_guard_trace(guard);
+  (void)fflush(NULL);
+  _exit(code);
+}
+
+static int open_channel(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"receive", receive}, {"send", send_frame},     {"finish", finish},
+      {"enter", enter},     {"leave", leave},         {"lift_limit", lift_limit},
+      {"load", load},       {"has_grown", has_grown}, {"exit", exit_with_trace},
+      {NULL, NULL}};
+  luaL_newlib(L, functions);
+  lua_pushinteger(L, MQ_SOCKET_FD);
+  lua_setfield(L, -2, "descriptor");
+  return 1;
+}
+
+static void prepare_process(void) {
+  prctl(PR_SET_NAME, "moonq-runner");
+  close(MQ_BOARD_FD);
+  fcntl(MQ_SOCKET_FD, F_SETFD, FD_CLOEXEC);
+  fcntl(MQ_SOCKET_FD, F_SETFL, 0);
+  (void)setvbuf(stdout, NULL, _IOLBF, 0);
+}
+
+int mq_runner_main(void) {
+  static const luaL_Reg preloads[] = {{"moonq.internal.channel", open_channel}, {NULL, NULL}};
+  runner *self = mq_allocate(sizeof *self); /* the guard's thread uses it until the exit */
+  self->heap.limit = SIZE_MAX;
+  self->board = self->guard.board = mq_board_map(MQ_BOARD_FD);
+  prepare_process();
+  if (!self->board || !mq_guard_start(&self->guard) ||
+      !(self->main = lua_newstate(mq_heap_allocate, &self->heap))) {
+    perror("moonq: cannot start a runner");
+    _exit(1);
+  }
+  *(runner **)lua_getextraspace(self->main) = self;
+  self->guard.thread = self->main;
+  int code =
+      mq_interpret(self->main, &(mq_program){"moonq.internal.runner", preloads, (char *[]){NULL}});
+  self->guard.thread = NULL;
+  lua_close(self->main);
+  return code;
+}

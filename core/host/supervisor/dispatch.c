@@ -1,0 +1,127 @@
+#include "host/supervisor/host.h"
+
+enum { MOST_STARTING = 4, LARGEST_BATCH = 1 << 20 };
+
+/* A batch is short enough that others rarely stand idle for it. A quick job waits for a busy runner
+ * about as long as a new one takes to start. */
+static const double BATCH_TIME = 0.002, SPAWN_AFTER = 0.015, GIVE_BACK_AFTER = 0.25,
+                    SPAWN_PAUSE = 0.5;
+
+mq_load mq_dispatch_load(const mq_host *host) {
+  mq_load load = {.waiting = host->ready.count};
+  for (const mq_child *child = host->children; child; child = child->next) {
+    int running = child->shared_type || !child->jobs.count ? child->jobs.count : 1;
+    load.running += running;
+    load.waiting += child->jobs.count - running;
+  }
+  return load;
+}
+
+void mq_dispatch_pause(mq_host *host) {
+  host->spawn_at = mq_now() + SPAWN_PAUSE;
+}
+
+void mq_dispatch_give_back(mq_host *host) {
+  for (mq_child *child = host->children; child; child = child->next) mq_child_revoke(child);
+  while (host->ready.first)
+    mq_record(host, mq_jobs_remove(&host->ready, host->ready.first), MQ_UNSTARTED);
+}
+
+static mq_type *shared_type_of(const mq_job *job) {
+  return job->type->is_cooperative && !job->task.alone ? job->type : NULL;
+}
+
+static void spawn(mq_host *host, mq_type *shared_type) {
+  if (!mq_host_is_due(host, host->spawn_at)) return;
+  mq_child *child =
+      mq_child_spawn(host, shared_type ? MQ_FRAME_SHARE : MQ_FRAME_SERVE, host->handlers);
+  if (child)
+    child->shared_type = shared_type;
+  else
+    mq_dispatch_pause(host);
+}
+
+static int count_children(const mq_host *host, const mq_type *shared_type, mq_child_state state) {
+  int count = 0;
+  for (const mq_child *child = host->children; child; child = child->next)
+    count += child->role != MQ_FRAME_INSPECT && child->shared_type == shared_type &&
+             child->state == state;
+  return count;
+}
+
+/* The oldest come first, so that the others fall idle and are retired. */
+static mq_child *find_runner(const mq_host *host, const mq_type *shared_type) {
+  mq_child *child = host->children;
+  while (child && !(child->state == MQ_SERVING && child->shared_type == shared_type &&
+                    (shared_type || !child->jobs.first)))
+    child = child->next;
+  return child;
+}
+
+static bool may_be_batched(const mq_job *job) {
+  return !job->task.careful && !job->type->is_cooperative && mq_type_is_quick(job->type);
+}
+
+/* Gives the runner this job and those that may follow it. Returns the first that it left. */
+static mq_job *give_batch(mq_host *host, mq_child *child, mq_job *job) {
+  double time = 0;
+  bool goes_on = false;
+  do {
+    mq_job *next = job->next;
+    time += job->type->pace;
+    goes_on = may_be_batched(job) && next && may_be_batched(next) && time < BATCH_TIME;
+    mq_child_give(child, mq_jobs_remove(&host->ready, job));
+    job = next;
+  } while (goes_on && child->jobs.bytes < LARGEST_BATCH);
+  return job;
+}
+
+/* Starts a runner for the nth job that found none, unless it is better off waiting. */
+static void provide_for(mq_host *host, const mq_job *job, int nth, int running) {
+  mq_type *shared_type = shared_type_of(job);
+  int starting = count_children(host, shared_type, MQ_STARTING);
+  bool is_quick = may_be_batched(job) && running > 0;
+  if (starting >= (shared_type || is_quick ? 1 : nth) || starting >= MOST_STARTING) return;
+  if (!is_quick || mq_host_is_due(host, job->since + SPAWN_AFTER)) spawn(host, shared_type);
+}
+
+/* A job that has no runner yet keeps a slot, so that none of lower priority takes it. */
+static void fill_slots(mq_host *host) {
+  int running = mq_dispatch_load(host).running;
+  int unserved = 0;
+  for (mq_job *job = host->ready.first; job && running + unserved < host->settings->concurrency;) {
+    mq_child *child = find_runner(host, shared_type_of(job));
+    if (child) {
+      job = give_batch(host, child, job);
+      running++;
+    } else {
+      if (++unserved <= MOST_STARTING) provide_for(host, job, unserved, running);
+      if (unserved >= MOST_STARTING) break;
+      job = job->next;
+    }
+  }
+  for (mq_child *child = host->children; child; child = child->next) mq_child_flush(child);
+}
+
+/* Prefetched jobs that find no slot would do better on another host. */
+static void give_back_stale(mq_host *host) {
+  int free_slots = host->settings->concurrency - mq_dispatch_load(host).running;
+  for (mq_job *job = host->ready.first, *next; job; job = next) {
+    next = job->next;
+    if (free_slots-- > 0 || host->now - job->since < GIVE_BACK_AFTER) continue;
+    mq_record(host, mq_jobs_remove(&host->ready, job), MQ_UNSTARTED);
+    host->claimer.streak = 0;
+  }
+  host->stale_at = host->now + GIVE_BACK_AFTER / 4;
+}
+
+void mq_dispatch_advance(mq_host *host) {
+  if (!mq_host_is_serving(host)) return;
+  if (host->ready.first) fill_slots(host);
+  if (host->ready.first && mq_host_is_due(host, host->stale_at)) give_back_stale(host);
+  bool is_warm = false;
+  for (const mq_child *child = host->children; child && !is_warm; child = child->next)
+    is_warm = child->role != MQ_FRAME_INSPECT && child->state <= MQ_SERVING;
+  mq_type *first = host->handlers->types;
+  if (!is_warm) spawn(host, host->handlers->count == 1 && first->is_cooperative ? first : NULL);
+}

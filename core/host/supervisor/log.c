@@ -1,0 +1,144 @@
+#include "host/supervisor/log.h"
+#include "pg/thread.h"
+
+#include <errno.h>
+#include <math.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { MOST_QUEUED = 8 << 20, CLOSE_SECONDS = 3 };
+
+static void write_all(mq_slice rest) {
+  while (rest.length) {
+    ssize_t written = write(STDERR_FILENO, rest.data, rest.length);
+    if (written < 0 && errno != EAGAIN) return;
+    if (written < 0) poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
+    mq_slice_take(&rest, written > 0 ? (size_t)written : 0);
+  }
+}
+
+static void *write_lines(void *log) {
+  mq_log *self = log;
+  for (bool closing = false; !closing;) {
+    pthread_mutex_lock(&self->lock);
+    while (!self->queued.length && !self->closing) pthread_cond_wait(&self->has_work, &self->lock);
+    mq_buffer lines = self->queued;
+    self->queued = (mq_buffer){0};
+    closing = self->closing;
+    pthread_mutex_unlock(&self->lock);
+    write_all(mq_buffer_slice(&lines));
+    mq_buffer_free(&lines);
+  }
+  return NULL;
+}
+
+bool mq_log_open(mq_log *self, bool is_json) {
+  *self = (mq_log){
+      .is_json = is_json, .lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER};
+  return mq_start_thread(&self->thread, write_lines, self) == 0;
+}
+
+/* This runs for every task, where printf would be a tenth of the supervisor's work. */
+static void add_digits(mq_buffer *out, uint64_t number, size_t width) {
+  char digits[20];
+  size_t count = 0;
+  for (; number || count < width; number /= 10)
+    digits[sizeof digits - ++count] = (char)('0' + number % 10);
+  mq_buffer_add(out, digits + sizeof digits - count, count);
+}
+
+static void add_time(mq_log *self) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  if (now.tv_sec != self->second) {
+    self->second = now.tv_sec;
+    (void)strftime(self->second_text, sizeof self->second_text, "%Y-%m-%dT%H:%M:%S.",
+                   gmtime_r(&now.tv_sec, &(struct tm){0}));
+  }
+  mq_buffer_add_text(&self->lines, self->second_text);
+  add_digits(&self->lines, (uint64_t)now.tv_nsec / 1000000, 3);
+}
+
+void mq_log_begin(mq_log *self, mq_level level, const char *event) {
+  static const char *const levels[][2] = {{"Z info  ", "Z\",\"level\":\"info\",\"event\":\""},
+                                          {"Z warn  ", "Z\",\"level\":\"warn\",\"event\":\""},
+                                          {"Z error ", "Z\",\"level\":\"error\",\"event\":\""}};
+  if (self->is_json) mq_buffer_add_text(&self->lines, "{\"time\":\"");
+  add_time(self);
+  mq_buffer_add_text(&self->lines, levels[level][self->is_json]);
+  mq_buffer_add_text(&self->lines, event);
+  mq_buffer_add(&self->lines, "\"", self->is_json);
+}
+
+static void add_name(mq_log *self, const char *name) {
+  mq_buffer_add_text(&self->lines, self->is_json ? ",\"" : " ");
+  mq_buffer_add_text(&self->lines, name);
+  mq_buffer_add_text(&self->lines, self->is_json ? "\":" : "=");
+}
+
+void mq_log_text(mq_log *self, const char *name, mq_slice text) {
+  add_name(self, name);
+  mq_buffer_add_escaped(&self->lines, text,
+                        self->is_json || !text.length || memchr(text.data, ' ', text.length));
+}
+
+void mq_log_integer(mq_log *self, const char *name, uint64_t number) {
+  add_name(self, name);
+  add_digits(&self->lines, number, 1);
+}
+
+void mq_log_seconds(mq_log *self, const char *name, double seconds) {
+  uint64_t milliseconds = (uint64_t)(fmin(fmax(seconds, 0), 1e12) * 1000 + 0.5);
+  mq_log_integer(self, name, milliseconds / 1000);
+  mq_buffer_add_text(&self->lines, ".");
+  add_digits(&self->lines, milliseconds % 1000, 3);
+  mq_buffer_add(&self->lines, "s", !self->is_json);
+}
+
+void mq_log_end(mq_log *self, mq_slice message) {
+  if (message.data) {
+    mq_buffer_add_text(&self->lines, self->is_json ? ",\"message\":" : ": ");
+    mq_buffer_add_escaped(&self->lines, message, self->is_json);
+  }
+  mq_buffer_add_text(&self->lines, self->is_json ? "}\n" : "\n");
+}
+
+void mq_log_say(mq_log *self, mq_level level, const char *event, const char *format, ...) {
+  char message[4096];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  mq_log_begin(self, level, event);
+  mq_log_end(self, mq_slice_of(message));
+}
+
+void mq_log_flush(mq_log *self) {
+  if (!self->lines.length) return;
+  pthread_mutex_lock(&self->lock);
+  if (self->queued.length > MOST_QUEUED) {
+    for (size_t i = 0; i < self->lines.length; i++) self->dropped += self->lines.data[i] == '\n';
+  } else {
+    if (self->dropped)
+      mq_log_say(self, MQ_WARN, "dropped", "%zu log lines, which stderr did not take in time",
+                 self->dropped);
+    self->dropped = 0;
+    mq_buffer_add(&self->queued, self->lines.data, self->lines.length);
+  }
+  pthread_mutex_unlock(&self->lock);
+  pthread_cond_signal(&self->has_work);
+  mq_buffer_drop(&self->lines, self->lines.length);
+}
+
+void mq_log_close(mq_log *self, int exit_code) {
+  mq_log_flush(self);
+  pthread_mutex_lock(&self->lock);
+  self->closing = true;
+  pthread_mutex_unlock(&self->lock);
+  pthread_cond_signal(&self->has_work);
+  struct timespec deadline = {.tv_sec = time(NULL) + CLOSE_SECONDS};
+  if (pthread_timedjoin_np(self->thread, NULL, &deadline) != 0) _exit(exit_code);
+  mq_buffer_free(&self->lines);
+}

@@ -1,0 +1,47 @@
+/* One line on stderr for each event, as text or JSON. A thread does the writing, so that a reader
+ * who stalls can't hold up the lease; lines beyond a few megabytes are then counted and dropped.
+ *
+ *   mq_log_begin(log, MQ_INFO, "done");  mq_log_text(log, "type", type);  mq_log_end(log, message);
+ */
+#ifndef MOONQ_HOST_SUPERVISOR_LOG_H
+#define MOONQ_HOST_SUPERVISOR_LOG_H
+
+#include "pg/buffer.h"
+
+#include <pthread.h>
+#include <time.h>
+
+typedef enum { MQ_INFO, MQ_WARN, MQ_ALERT } mq_level;
+
+typedef struct {
+  bool is_json;
+  mq_buffer lines; /* not yet handed to the thread */
+  time_t second;
+  char second_text[24];
+  size_t dropped;
+  pthread_t thread;
+  pthread_mutex_t lock;
+  pthread_cond_t has_work;
+  mq_buffer queued; /* this and the next are under the lock */
+  bool closing;
+} mq_log;
+
+/* Returns false if there is no thread to be had. */
+bool mq_log_open(mq_log *self, bool is_json);
+
+void mq_log_begin(mq_log *self, mq_level level, const char *event);
+void mq_log_text(mq_log *self, const char *name, mq_slice text);
+void mq_log_integer(mq_log *self, const char *name, uint64_t number);
+void mq_log_seconds(mq_log *self, const char *name, double seconds);
+void mq_log_end(mq_log *self, mq_slice message);
+
+/* An event with a message and no fields. */
+__attribute__((format(printf, 4, 5))) void mq_log_say(mq_log *self, mq_level level,
+                                                      const char *event, const char *format, ...);
+
+void mq_log_flush(mq_log *self);
+
+/* Writes what is left, and ends the process with `exit_code` if stderr won't take it. */
+void mq_log_close(mq_log *self, int exit_code);
+
+#endif

@@ -1,0 +1,27 @@
+/* How the command line starts a supervisor. Durations are seconds. */
+#ifndef MOONQ_HOST_SUPERVISOR_SETTINGS_H
+#define MOONQ_HOST_SUPERVISOR_SETTINGS_H
+
+#include "pg/binary.h"
+
+typedef struct {
+  int64_t id; /* random; its claims' tokens count up from it */
+  const char *name;
+  const char *database;
+  const char *listen_database;
+  const char *directory;
+  const char *health_host; /* NULL without --health */
+  const char *health_port;
+  mq_slice queues; /* a binary array, or null for all */
+  int concurrency;
+  double lease;
+  double grace;
+  double poll;
+  bool drain;
+  bool logs_json;
+} mq_settings;
+
+/* Runs until it is stopped, and returns the exit code. The settings stay the caller's. */
+int mq_supervise(const mq_settings *settings);
+
+#endif

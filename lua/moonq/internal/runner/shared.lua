@@ -1,0 +1,78 @@
+--- A runner that the tasks of one cooperative type share, as fibers.
+local channel = require "moonq.internal.channel"
+local core = require "moonq.core"
+local describe = require "moonq.internal.describe"
+local loop = require "moonq.internal.loop"
+local tasks = require "moonq.internal.runner.tasks"
+
+local CONNECTIONS = 8
+
+---@param files moonq.Bundle
+---@param database string
+return function(files, database)
+  local keeper = tasks.keeper(database, CONNECTIONS)
+  local running = {} ---@type table<integer, moonq.HostedAttempt>
+  local quits, grown = false, false
+
+  --- Gives a task the processor, for a step or to be stopped.
+  ---@param run moonq.HostedAttempt
+  ---@param action fun(run: moonq.Attempt, outcome?: moonq.Outcome): moonq.Outcome?
+  ---@param argument? moonq.Outcome
+  local function turn(run, action, argument)
+    channel.enter(run.ticket, run.thread, run.handler.memory)
+    local outcome = action(run, argument)
+    if tasks.starved(outcome, channel.leave()) then
+      -- Any of the tasks may be to blame, so they all run again, each alone.
+      io.stderr:write("its tasks together went over the handler's memory limit\n")
+      channel.exit(1)
+    elseif outcome then
+      loop.drop(run)
+      running[run.ticket] = nil
+      tasks.report(run, outcome, core.now() - run.started_at)
+      if not grown and channel.has_grown(run.handler.memory // 2) then
+        grown = true
+        channel.send("grown")
+      end
+    end
+  end
+
+  ---@param run moonq.HostedAttempt
+  local function resume(run)
+    turn(run, run.step)
+  end
+
+  ---@param kind string
+  ---@param ticket integer
+  ---@param task moonq.Task
+  ---@param token integer
+  local function obey(kind, ticket, task, token)
+    local run = kind == "task" and tasks.begin(files, keeper, ticket, task, token)
+    channel.leave()
+    if run then
+      running[ticket], run.resume, run.started_at = run, resume, core.now()
+      loop.wake(run)
+    elseif kind == "stop" and running[ticket] then
+      run = running[ticket]
+      loop.drop(run)
+      turn(run, run.finish, { verdict = "error", traceback = describe.stack(run.thread) })
+    end
+    quits = quits or kind == "quit"
+  end
+
+  -- This fiber only wakes the loop. Frames are read between turns, where no fiber is half run.
+  loop.spawn(function()
+    while true do
+      loop.ready(channel.descriptor, "r")
+    end
+  end)
+  channel.send("ready")
+  while true do
+    for kind, ticket, task, token in channel.receive do
+      obey(kind, ticket, task, token)
+    end
+    if quits then
+      return
+    end
+    loop.turn()
+  end
+end
