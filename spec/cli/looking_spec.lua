@@ -71,9 +71,11 @@ describe("the commands that look", function()
     moonq.fails(1, "there is no task", "show", NO_TASK)
   end)
 
-  it("show a payload that Lua cannot hold", function()
+  it("are not stopped by a payload that Lua cannot hold", function()
     local id = db:psql("select moonq.enqueue('a', '[123456789012345678901234567890]')")
     assert.matches("[123456789012345678901234567890]", moonq.ok("show", id), 1, true)
+    db:psql("select moonq.schedule('huge', '@daily', 'a', '[1e400]')")
+    assert.equal("huge", moonq.json("cron", "list")[1].name)
   end)
 
   it("let no control character through, and lose none in JSON", function()

@@ -9,7 +9,6 @@ local STARTS = {
   { "^\xfe\xff", 2, ">I2" },
   { "^[^\0]\0", 0, "<I2" },
   { "^\0[^\0]", 0, ">I2" },
-  { "^", 0 },
 }
 
 local FOREIGN = {
@@ -18,6 +17,18 @@ local FOREIGN = {
   ["^\xff\xfe\0\0"] = "in UTF-32: save it as UTF-8",
   ["^\0\0\xfe\xff"] = "in UTF-32: save it as UTF-8",
 }
+
+---@param bytes string the start of a file
+---@return string bytes
+---@return string? unit
+local function without_mark(bytes)
+  for _, start in ipairs(STARTS) do
+    if bytes:find(start[1]) then
+      return bytes:sub(start[2] + 1), start[3]
+    end
+  end
+  return bytes
+end
 
 --- A surrogate without its partner comes out as bytes that are not UTF-8, for the reader to refuse.
 ---@param bytes string
@@ -57,16 +68,14 @@ end
 --- three bytes, unless it is also the last.
 ---@return fun(bytes: string, is_last: boolean): string
 function encoding.converter()
-  local start, rest, after_return = nil, "", false
+  local started, unit, rest, after_return = false, nil, "", false
   return function(bytes, is_last)
-    for _, candidate in ipairs(STARTS) do
-      if not start and bytes:find(candidate[1]) then
-        start, bytes = candidate, bytes:sub(candidate[2] + 1)
-      end
-    end
     local text = bytes
-    if start[3] then
-      text, rest = from_utf16(rest .. bytes, start[3])
+    if not started then
+      started, text, unit = true, without_mark(bytes)
+    end
+    if unit then
+      text, rest = from_utf16(rest .. text, unit)
       text = is_last and rest ~= "" and text .. "\xff" or text
     end
     local skipped = after_return and text:find("^\n") and 1 or 0

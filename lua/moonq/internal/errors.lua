@@ -12,6 +12,7 @@ errors.REFUSED_VALUE = "22023"
 ---| "schema"     # the moonq schema is missing, too old or too new
 ---| "fenced"     # this attempt no longer holds its task
 ---| "not_found"  # no task has this id
+---| "usage"      # only inside the moonq program: its command line is wrong
 
 ---@class moonq.Error
 ---@field code moonq.ErrorCode

@@ -65,6 +65,8 @@ local function decode(text)
   end
 end
 
+records.decode = decode
+
 ---@type table<moonq.Connection, string>
 local readable = setmetatable({}, { __mode = "k" })
 

@@ -14,7 +14,7 @@ local hosts = {
   fine = "a host is live",
   sql = "select where not exists (select from moonq._workers where is_host and expires_at > now())",
   explain = function()
-    return "no host is live, so no handler runs and no schedule fires", "Start `moonq work`."
+    return "no host is live on this database", "Start `moonq work`."
   end,
 }
 

@@ -12,7 +12,7 @@ local usage = require "moonq.internal.cli.usage"
 local values = require "moonq.internal.cli.values"
 
 local SCHEDULES = ([[
-  select name, cron, timezone, type, payload, queue, declared, error, %s, %s
+  select name, cron, timezone, type, payload::text, queue, declared, error, %s, %s
   from moonq._schedules order by name, declared]]):format(
   records.time("next_at"),
   records.time("last_at")
@@ -42,6 +42,9 @@ local function list(given)
   local db = database.open(given)
   local schedules, since = codec.array(db:select(SCHEDULES)), format.clock(db)
   if given.json then
+    for _, row in ipairs(schedules) do
+      row.payload = records.decode(row.payload)
+    end
     return format.json(schedules)
   elseif #schedules == 0 then
     return terminal.note("there are no schedules")

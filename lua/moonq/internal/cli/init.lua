@@ -122,6 +122,20 @@ local function trace_bugs(problem)
   return errors.is(problem) and problem or debug.traceback(tostring(problem), 2)
 end
 
+---@param problem moonq.Error or the traceback of a bug
+---@param command string
+---@return integer code
+local function complain(problem, command)
+  if problem == terminal.CLOSED then
+    return 0
+  elseif problem.code == "usage" or problem.sqlstate == errors.REFUSED_VALUE then
+    terminal.fail(("%s\nSee `moonq %s--help`."):format(problem, command))
+    return 2
+  end
+  terminal.fail(tostring(problem))
+  return 1
+end
+
 ---@param words string[]
 ---@return integer code 0, 1 for a failure, 2 for bad usage
 return function(words)
@@ -130,12 +144,6 @@ return function(words)
   local ok, result = xpcall(dispatch, trace_bugs, words, call)
   if ok then
     return result or 0
-  elseif result == terminal.CLOSED then
-    return 0
-  elseif result.code == "usage" or result.sqlstate == errors.REFUSED_VALUE then
-    terminal.fail(("%s\nSee `moonq %s--help`."):format(result, call.name))
-    return 2
   end
-  terminal.fail(tostring(result))
-  return 1
+  return complain(result --[[@as any]], call.name)
 end

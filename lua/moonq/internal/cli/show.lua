@@ -27,7 +27,7 @@ local FAILURES = ([[
   where task_id = $1 order by f.failed_at]]):format(records.time("failed_at"))
 
 local STEPS = ([[
-  select name, kind, value, signal, %s, %s from moonq._steps
+  select name, kind, value::text, signal, %s, %s from moonq._steps
   where task_id = $1 order by created_at]]):format(
   records.time("wake_at"),
   records.time("finished_at")
@@ -118,7 +118,6 @@ local function print_steps(steps, since)
     step.state = step.finished_at and "finished " .. since(step.finished_at)
       or step.wake_at and "waiting, ends " .. since(step.wake_at)
       or "waiting"
-    step.value = step.value ~= nil and codec.compact(step.value)
   end
   format.table({ { "name" }, { "kind" }, { "state" }, { "value" } }, steps)
 end
@@ -143,6 +142,9 @@ local function show(given)
   end
   local failures, steps = codec.array(db:select(FAILURES, id)), codec.array(db:select(STEPS, id))
   if given.json then
+    for _, step in ipairs(steps) do
+      step.value = records.decode(step.value)
+    end
     local all = task --[[@as table]]
     all.failures, all.steps, all.child_count = failures, steps, details.children
     all.children = records.list(db, { parent_id = id, limit = MOST_CHILDREN })

@@ -41,9 +41,9 @@ usage.JSON = { name = "json", kind = options.boolean, help = "print JSON" }
 --- Ends the command with exit code 2.
 ---@param format string
 ---@param ... any
----@return any # never returns
+---@return any ... # never returns
 function usage.refuse(format, ...)
-  error(errors.new("usage" --[[@as moonq.ErrorCode]], format:format(...)))
+  errors.raise("usage", format, ...)
 end
 
 --- Calls one of the module's checks, whose refusal is then bad usage.
