@@ -19,7 +19,7 @@ char *mq_buffer_reserve(mq_buffer *self, size_t length);
 
 static inline void mq_buffer_add(mq_buffer *self, const void *bytes, size_t length) {
   char *end = mq_buffer_reserve(self, length);
-  if (length) memcpy(end, bytes, length);
+  if (bytes) memcpy(end, bytes, length);
   self->length += length;
 }
 

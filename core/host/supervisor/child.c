@@ -28,9 +28,9 @@ static void on_closed(uv_handle_t *handle) {
 static void close_handles(mq_child *self) {
   uv_handle_t *handles[] = {(uv_handle_t *)&self->socket, (uv_handle_t *)&self->errors,
                             (uv_handle_t *)&self->process};
-  for (int i = 0; i < self->open_handles; i++) {
+  for (int i = 0; i < 3; i++) {
     handles[i]->data = self;
-    uv_close(handles[i], on_closed);
+    if (i < self->open_handles) uv_close(handles[i], on_closed);
   }
 }
 
@@ -64,8 +64,10 @@ static void take_errors(mq_child *self, mq_slice bytes) {
   mq_buffer_add_to_tail(&self->error_tail, bytes, ERROR_TAIL);
   mq_buffer_add(&self->error_line, bytes.data, bytes.length);
   mq_slice rest = mq_buffer_slice(&self->error_line);
-  for (const char *end; (end = memchr(rest.data, '\n', rest.length)); mq_slice_take(&rest, 1))
+  for (const char *end; rest.data && (end = memchr(rest.data, '\n', rest.length));) {
     log_error_line(self, mq_slice_take(&rest, (size_t)(end - rest.data)));
+    mq_slice_take(&rest, 1);
+  }
   if (rest.length > LONGEST_ERROR_LINE) log_error_line(self, mq_slice_take(&rest, rest.length));
   mq_buffer_drop(&self->error_line, self->error_line.length - rest.length);
 }
