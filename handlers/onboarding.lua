@@ -1,6 +1,6 @@
 -- Takes a new customer through a three-day trial and an approval: {"email": "anna@example.com"}
 -- A person decides with q:signal(id, "approval", true), or false.
--- It reads BILLING_API_URL from the environment.
+-- It reads BILLING_API_URL from the environment, through _setting.lua.
 --
 -- After each wait the handler starts again from the top, and finished steps return their stored
 -- values. So everything that has an effect is inside a step.

@@ -1,6 +1,6 @@
 -- Sends one email through a provider's HTTP API:
 --   {"to": "anna@example.com", "subject": "Welcome", "text": "Hello!"}
--- It reads EMAIL_API_URL, EMAIL_API_KEY and EMAIL_FROM from the environment.
+-- It reads EMAIL_API_URL, EMAIL_API_KEY and EMAIL_FROM from the environment, through _setting.lua.
 local http = require "moonq.http"
 local setting = require "_setting"
 

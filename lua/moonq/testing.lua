@@ -82,7 +82,9 @@ end
 ---@return integer attempts
 function testing.drain(handlers)
   local box = idle("drain")
-  box:load(handlers or box.source or DEFAULT_HANDLERS)
+  if handlers ~= nil or not next(box.by_type) then
+    box:load(handlers or DEFAULT_HANDLERS)
+  end
   for attempts = 0, MOST_ATTEMPTS do
     if not box:attempt(box.by_type) then
       return attempts

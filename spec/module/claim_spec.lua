@@ -228,7 +228,7 @@ describe("a claim by hand", function()
 
   it("ends in error if its lease lapses on the last attempt", function()
     local id = t.q:enqueue("feed", {}, { max_attempts = 1 })
-    claim(t.q, 0.5)
+    claim(t.q, 1)
     eventually(function()
       assert.is_nil(claim())
       return t.q:get(id).status == "error"

@@ -146,6 +146,21 @@ describe("a connection", function()
     assert.equal(1, value(t.q, "select 1"))
   end)
 
+  it("is refused to a second fiber while one waits on it", function()
+    local loop, answer = require "moonq.internal.loop", nil
+    t.other:transaction(function(tx)
+      tx:query("lock notes")
+      loop.spawn(function()
+        answer = t.q:query("select from notes")
+      end)
+      loop.turn()
+      raises("invalid", "in use by another coroutine", t.q.list, t.q)
+    end)
+    repeat
+      loop.turn()
+    until answer
+  end)
+
   it("leaves a server that has become read-only", function()
     t.q:query("set default_transaction_read_only = on")
     assert.equal("25006", raises("sql", "read-only", t.q.enqueue, t.q, "feed").sqlstate)

@@ -16,6 +16,9 @@ end
 local core = require "moonq.core"
 local moonq = require "moonq"
 
+-- The slack is less than one result of libpq's, and more than malloc's bookkeeping varies by.
+local SLACK_BYTES, MOST_SWEEPS = 2048, 6
+
 local q = assert(moonq.connect(arg[2]))
 local LONG = ("long "):rep(400)
 local VALUE = { 1, 0.5, "é\n" .. LONG, { a = moonq.null, b = moonq.array {} }, 9007199254740993 }
@@ -83,10 +86,16 @@ local function held()
     #core.list_directory("/proc/self/fd")
 end
 
-local scene = assert(scenes[arg[3]])
+-- A leak comes back in every sweep. Buffers that grow to fit, and threads that are ending, don't.
+local scene, growth = assert(scenes[arg[3]]), nil
 scene()
-sweep(scene)
-local bytes, descriptors = held()
-local rounds = sweep(scene)
-local bytes_after, descriptors_after = held()
-print(rounds, bytes_after - bytes, descriptors_after - descriptors)
+for _ = 1, MOST_SWEEPS do
+  local bytes, descriptors = held()
+  local rounds = sweep(scene)
+  local bytes_after, descriptors_after = held()
+  if bytes_after - bytes < SLACK_BYTES and descriptors_after == descriptors then
+    return print(rounds)
+  end
+  growth = ("%d bytes, %d descriptors"):format(bytes_after - bytes, descriptors_after - descriptors)
+end
+error("each sweep leaked, the last by " .. growth)

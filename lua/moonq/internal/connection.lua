@@ -22,7 +22,7 @@ local BEGIN = { sql = "begin isolation level read committed" }
 ---@class moonq.Connection
 ---@field conninfo string
 ---@field handle any
----@field wait table made beforehand, as memory may run out at any time
+---@field waiter? thread the one that is waiting for an answer
 ---@field timeout number for the queue's own requests
 ---@field depth integer how many `transaction` calls are open on it
 ---@field opened_at? number when it last connected
@@ -33,24 +33,14 @@ local BEGIN = { sql = "begin isolation level read committed" }
 local Connection = {}
 Connection.__index = Connection
 
---- An error or a stopped coroutine can cut a wait short. Nobody would read the answer then, so the
---- connection is given up.
-local Wait = {
-  __close = function(wait)
-    return wait.handle:status() == "busy" and wait.handle:close()
-  end,
-}
-
 --- Connects at its first use.
 ---@param conninfo string
 ---@param timeout? number
 ---@return moonq.Connection
 function connection.new(conninfo, timeout)
-  local handle = core.connection()
   return setmetatable({
     conninfo = conninfo,
-    handle = handle,
-    wait = setmetatable({ handle = handle }, Wait),
+    handle = core.connection(),
     timeout = timeout or QUEUE_TIMEOUT,
     depth = 0,
   }, Connection)
@@ -85,12 +75,14 @@ end
 
 --- Waits for what was started, and raises its failure.
 function Connection:finish()
-  local handle, _ <close> = self.handle, self.wait
+  local handle = self.handle
   local descriptor, events, timeout = handle:step()
   while descriptor do
+    self.waiter = coroutine.running()
     loop.ready(descriptor, events, timeout)
     descriptor, events, timeout = handle:step()
   end
+  self.waiter = nil
   local status = handle:status()
   self.in_transaction = status == "transaction" or status == "failed"
   local code, message, sqlstate = handle:failure()
@@ -100,16 +92,17 @@ function Connection:finish()
 end
 
 --- Makes sure of a live connection. One that was lost inside a transaction is not replaced in
---- silence, or the rest of the transaction would commit without its start.
+--- silence, or the rest of the transaction would commit without its start. One whose wait was cut
+--- short by an error counts as lost.
 function Connection:connect()
   local status = self.handle:status(true)
-  if status == "busy" then
+  if status == "busy" and self.waiter and coroutine.status(self.waiter) == "suspended" then
     errors.raise("invalid", "this connection is in use by another coroutine")
   elseif status == "idle" and self.depth > 0 then
     errors.raise("invalid", "the transaction has ended early, by an error or a COMMIT or ROLLBACK")
-  elseif status == "closed" then
+  elseif status == "closed" or status == "busy" then
     if self.depth > 0 or self.in_transaction then
-      self.in_transaction = false
+      self:close()
       errors.raise("connection", "lost the connection to the database: the transaction is undone")
     end
     self.handle:open(self.conninfo, math.min(CONNECT_TIMEOUT, self.timeout))

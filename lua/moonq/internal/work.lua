@@ -16,8 +16,14 @@ local IDLE_WAIT, DRAIN_WAIT, FIRST_PAUSE, LONGEST_PAUSE = 30, 0.1, 0.1, 5
 ---@field queues? string[] all by default
 ---@field lease? moonq.Duration by default, the longest of the handlers' timeouts
 
--- Error codes and sqlstates that pass: the last two are a read-only server and a deadlock.
-local PASSING = { connection = true, timeout = true, ["25006"] = true, ["40P01"] = true }
+-- Error codes and sqlstates that pass.
+local PASSING = {
+  connection = true,
+  timeout = true,
+  fenced = true, -- a claim took longer than its lease
+  ["25006"] = true, -- the server is read-only
+  ["40P01"] = true, -- a deadlock
+}
 
 local OPTIONS = options.set {
   { name = "drain", kind = options.boolean },

@@ -20,7 +20,6 @@ local SOON = 0.05
 ---@field db moonq.Connection
 ---@field claimer moonq.Claimer
 ---@field ahead number the seconds that have been skipped
----@field source? moonq.Handlers
 ---@field by_type table<string, moonq.CheckedHandler>
 local Sandbox = {}
 Sandbox.__index = Sandbox
@@ -45,11 +44,9 @@ end
 
 ---@param source moonq.Handlers
 function Sandbox:load(source)
-  if source ~= self.source then
-    local by_type = work.handlers(source)
-    self.db:call("declare", handlers.declarations(by_type))
-    self.source, self.by_type = source, by_type
-  end
+  local by_type = work.handlers(source)
+  self.db:call("declare", handlers.declarations(by_type))
+  self.by_type = by_type
 end
 
 --- Does a host's chores but pruning, which would take away what a test is about to look at.

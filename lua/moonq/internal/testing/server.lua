@@ -21,11 +21,18 @@ local servers = registry["moonq.testing"] ---@type table<string|false, moonq.Scr
 
 ---@class moonq.ScratchServer
 ---@field conninfo string
+---@field owner string the process that ends it, which a forked child must not
 ---@field watchdog? file* of a private server
 ---@field template? string the name of a migrated database
 ---@field latest? string the name of the last copy of that
 local Server = {}
 Server.__index = Server
+
+---@param conninfo string
+---@return moonq.ScratchServer
+local function new(conninfo)
+  return setmetatable({ conninfo = conninfo, owner = core.process_name() }, Server)
+end
 
 ---@param sql string
 function Server:execute(sql)
@@ -42,7 +49,9 @@ function Server:drop(name)
 end
 
 function Server:__gc()
-  if self.watchdog then
+  if self.owner ~= core.process_name() then
+    return
+  elseif self.watchdog then
     self.watchdog:write("\n")
     self.watchdog:close()
   else
@@ -98,7 +107,8 @@ local function start_private()
   local script =
     WATCHDOG:format(private:stop_command(), shell.quote(core.real_path(directory) or ""))
   local watchdog = assert(io.popen(script, "w"))
-  local self = setmetatable({ conninfo = private.conninfo, watchdog = watchdog }, Server)
+  local self = new(private.conninfo) -- made after the file, and so finalized before it
+  self.watchdog = watchdog
   private:start()
   return self
 end
@@ -110,7 +120,7 @@ end
 function server.new_database(conninfo)
   local self = servers[conninfo or false]
   if not self then
-    self = conninfo and setmetatable({ conninfo = conninfo }, Server) or start_private()
+    self = conninfo and new(conninfo) or start_private()
     make_template(self)
     servers[conninfo or false] = self
   end
