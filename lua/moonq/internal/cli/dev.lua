@@ -138,6 +138,7 @@ local function dev(given)
   schema.migrate(db)
   db:close()
   system.setenv("DATABASE_URL", self.conninfo) -- for the children, and for handlers that connect
+  terminal.note("starting the dashboard and the worker; Ctrl-C stops everything")
   self:spawn("web", "--listen", given.listen)
   repeat
     self:follow_children()

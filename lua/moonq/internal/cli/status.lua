@@ -61,6 +61,7 @@ local function print_workers(workers, since)
     worker.load = worker.running .. (worker.concurrency and "/" .. worker.concurrency or "")
     worker.started = since(worker.started_at)
     worker.serves = table.concat(worker.queues or { "all" }, ", ")
+    table.sort(worker.types)
     worker.handles = table.concat(worker.types, ", ")
     worker.note = not worker.is_host and "module" or worker.listening == false and "only polls"
   end

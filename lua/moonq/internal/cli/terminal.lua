@@ -70,9 +70,10 @@ end
 local function log(level, message)
   message = terminal.safe_lines(without_passwords((message:gsub("^moonq: ", ""))))
   if terminal.log_format == "json" then
-    local line = '{"time":"%s","level":"%s","message":%s}\n'
+    local line = '{"time":"%s","level":"%s","event":"%s","message":%s}\n'
     local quoted = require("moonq.internal.codec").encode(message)
-    io.stderr:write(line:format(os.date("!%Y-%m-%dT%H:%M:%S.000Z"), level, quoted))
+    local event = level == "error" and "exiting" or "starting"
+    io.stderr:write(line:format(os.date("!%Y-%m-%dT%H:%M:%S.000Z"), level, event, quoted))
   else
     io.stderr:write("moonq: " .. message .. "\n")
   end
