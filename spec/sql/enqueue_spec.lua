@@ -1,4 +1,5 @@
 local flow = require "spec.support.flow"
+local host = require "spec.support.host"
 
 local q, db
 
@@ -33,6 +34,15 @@ describe("a plain statement", function()
     assert.same({ name = "ann" }, flow.claim(q, "bill").payload)
     assert.equal(1, flow.count(q, "moonq.tasks where status = 'waiting'"))
     assert.equal(3, #flow.drain(q, "copy"))
+  end)
+
+  it("wakes an idle host, by INSERT and by COPY", function()
+    host.start(db, { feed = "return function() end" }, "--poll", "60s")
+    local copy = "copy moonq.tasks (type) from stdin;\nfeed\n\\.\n"
+    for count, sql in ipairs { copy, "insert into moonq.tasks (type) values ('feed')", copy } do
+      db:psql(sql)
+      flow.until_count(count, q, "moonq.tasks where status = 'done'")
+    end
   end)
 
   it("enqueues once with its own id and ON CONFLICT", function()

@@ -148,7 +148,7 @@ begin
     places := step.places;
     more := step.more or step.bytes <= 0;
     bytes := step.bytes;
-    started_at := moment;
+    started_at := clock_timestamp(); -- a task may have got its turn since `moment`
 
     if places <> '{}' and (level.types && limited_types or level.queues && limited_queues) then
       step := moonq._admit(places, limited_types, limited_queues);

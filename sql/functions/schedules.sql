@@ -98,9 +98,6 @@ language plpgsql as $$
 begin
   perform moonq._check_text('type', type), moonq._check_text('on_error', coalesce(on_error, type));
   perform moonq._check_text('topic', topic) from unnest(topics) topic;
-  if on_error = type then
-    perform moonq._refuse('on_error must name another type, or its failures would never end');
-  end if;
   insert into moonq._types values (type, on_error, coalesce(topics, '{}'))
   on conflict on constraint _types_pkey
   do update set on_error = excluded.on_error, topics = excluded.topics;

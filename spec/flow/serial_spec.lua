@@ -1,0 +1,105 @@
+local flow = require "spec.support.flow"
+local host = require "spec.support.host"
+
+local q, db
+
+before_each(function()
+  q, db = flow.start()
+end)
+
+local function join(on, options)
+  options = options or {}
+  options.serial_key = options.serial_key or "account"
+  return on:enqueue("post", {}, options)
+end
+
+describe("tasks with one serial key", function()
+  it("run one at a time in order, whatever their type, queue and priority", function()
+    local ids = {
+      join(q),
+      q:enqueue("audit", {}, { serial_key = "account", queue = "other", priority = 9 }),
+      join(q, { priority = 99 }),
+    }
+    for _, id in ipairs(ids) do
+      local tasks = flow.claim_all(q, "post", "audit")
+      assert.same({ 1, id }, { #tasks, tasks[1].id })
+      tasks[1]:complete()
+    end
+  end)
+
+  it("hold up no other key", function()
+    local ids = { join(q), join(q), join(q, { serial_key = "other" }), q:enqueue("post", {}) }
+    flow.claim_all(q, "post")
+    assert.equal("running waiting running running", flow.statuses(q, ids))
+  end)
+
+  it("wait for one that is being retried or rescued", function()
+    local ids = { join(q), join(q) }
+    flow.claim(q, "post"):retry("not yet")
+    assert.equal("pending waiting", flow.statuses(q, ids))
+    flow.make_due(q, ids[1])
+    flow.claim(q, "post")
+    flow.lose_workers(q)
+    assert.equal("pending waiting", flow.statuses(q, ids))
+    assert.same(ids, flow.drain(q, "post"))
+  end)
+
+  it("move on when the holder fails, is cancelled, expires or is deleted", function()
+    local ids = { join(q), join(q), join(q), join(q), join(q), join(q) }
+    flow.claim(q, "post"):fail("no")
+    q:cancel(ids[2])
+    q:query("update moonq.tasks set expires_at = now() where id = $1", ids[3])
+    flow.sweep(q)
+    q:query("delete from moonq.tasks where id = $1", ids[4])
+    assert.equal("error cancelled error gone pending waiting", flow.statuses(q, ids))
+  end)
+
+  it("take a retried task back in its old place, behind the holder", function()
+    local ids = { join(q), join(q), join(q) }
+    flow.claim(q, "post"):fail("no")
+    q:retry(ids[1])
+    assert.same({ ids[2], ids[1], ids[3] }, flow.drain(q, "post"))
+  end)
+
+  it("don't run beside one that was enqueued earlier and commits later", function()
+    local early, late
+    flow.connect(db):transaction(function(tx)
+      early, late = join(tx), join(q)
+      late = flow.claim(q, "post")
+    end)
+    assert.is_nil(flow.claim(q, "post"))
+    late:complete()
+    assert.same({ early }, flow.drain(q, "post"))
+  end)
+
+  it("wait until the handler of a cancelled one has stopped", function()
+    local ids = { join(q), join(q) }
+    local worker = host.start(db, { post = "return function() os.execute 'sleep 60' end" })
+    flow.until_count(1, q, "moonq.tasks where status = 'running'")
+    worker:signal("STOP")
+    q:cancel(ids[1])
+    assert.equal("cancelled waiting", flow.statuses(q, ids))
+    worker:signal("CONT")
+    flow.until_count(1, q, "moonq.tasks where status = 'running' and id = $1", ids[2])
+  end)
+
+  it("never overlap or swap on three hosts", function()
+    for _ = 1, 3 do
+      host.start(db, { post = "return function() end" })
+    end
+    for _ = 1, 20 do
+      q:query([[insert into moonq.tasks (type, serial_key)
+        select 'post', n % 5 from generate_series(1, 10) n]])
+    end
+    flow.until_count(200, q, "moonq.tasks where status = 'done'")
+    assert.equal(
+      195,
+      flow.count(
+        q,
+        [[(
+      select started_at >= lag(finished_at) over (partition by serial_key order by _seq) as in_turn
+      from moonq.tasks) t where in_turn]]
+      )
+    )
+  end)
+end)
