@@ -64,6 +64,16 @@ describe("a claim by hand", function()
     end)
   end)
 
+  it("returns though locked tasks fill more priorities than one look takes in", function()
+    t.q:query [[
+      insert into moonq.tasks (type, priority)
+      select type, n from generate_series(1, 40) n, unnest('{feed,wash}'::text[]) type]]
+    t.other:transaction(function(tx)
+      tx:query("select from moonq.tasks for update")
+      assert.is_nil(t.q:claim { types = { "feed", "wash" } })
+    end)
+  end)
+
   it("goes on past a tenant that is at its limit", function()
     t.q:set_limit { type = "feed", concurrency = 1, per_key = true }
     local a, b = { type = "feed", limit_key = "a" }, { type = "feed", limit_key = "b" }

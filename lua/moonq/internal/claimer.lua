@@ -13,6 +13,9 @@ local claimer = {}
 
 local POLL, SWEEP_EVERY, PRUNE_EVERY, ARM_AGAIN, DEFAULT_ATTEMPTS = 1, 1, 10, 0.01, 20
 
+-- A claim that has to start afresh may meet the same locked tasks each time.
+local MOST_RESTARTS = 50
+
 ---@class moonq.ClaimOptions
 ---@field types string[]
 ---@field queues? string[] all by default
@@ -121,7 +124,9 @@ function Claimer:take(wanted)
   self:prepare()
   local claimed, id = ask(self, wanted)
   local again_in = math.min(claimed.next_due_in, self.sweep_at - core.now(), POLL)
-  while claimed.more and not claimed[1] do
+  local restarts = 0
+  while claimed.more and not claimed[1] and restarts < MOST_RESTARTS do
+    restarts = restarts + (claimed.levels and 0 or 1)
     claimed, id = ask(self, wanted, claimed.levels)
   end
   local lease, tasks = { id = id, db = self.db, open = #claimed }, {}
