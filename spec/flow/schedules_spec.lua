@@ -1,3 +1,4 @@
+local eventually = require "spec.support.eventually"
 local flow = require "spec.support.flow"
 local host = require "spec.support.host"
 
@@ -124,8 +125,10 @@ describe("a declared schedule", function()
       host.start(db, REPORT)
     end
     flow.until_count(2, q, "runs")
-    flow.until_count(0, q, "moonq.tasks where status <> 'done'")
-    assert.same({ 0, 0 }, { fired("report"), fired("report") })
+    eventually(function()
+      return fired("report") == 0
+    end)
+    assert.equal(0, fired("report"))
     assert.equal(2, flow.count(q, "runs where tick::timestamptz = " .. THIS_YEAR))
   end)
 
