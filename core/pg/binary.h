@@ -2,6 +2,7 @@
 #ifndef MOONQ_PG_BINARY_H
 #define MOONQ_PG_BINARY_H
 
+#include <endian.h>
 #include <libpq-fe.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -29,6 +30,11 @@ static inline mq_slice mq_slice_take(mq_slice *rest, size_t length) {
 
 /* A big-endian number of up to 8 bytes, or a boolean. Null is 0. */
 static inline int64_t mq_binary_integer(mq_slice bytes) {
+  uint32_t word = 0;
+  if (bytes.length == sizeof word) {
+    memcpy(&word, bytes.data, sizeof word);
+    return (int32_t)be32toh(word);
+  }
   uint64_t value = bytes.length && (bytes.data[0] & 0x80) ? UINT64_MAX : 0;
   for (size_t i = 0; i < bytes.length; i++) value = value << 8 | (unsigned char)bytes.data[i];
   return (int64_t)value;

@@ -107,6 +107,19 @@ local function body(self)
   return result and { verdict = "done", result = result } or DONE
 end
 
+-- Making a coroutine costs more than an empty task does, so one whose handler returned is kept.
+local RETURNED = {}
+local spare ---@type thread?
+
+---@param self moonq.Attempt?
+local function serve(self)
+  while true do
+    local outcome = body(self --[[@as moonq.Attempt]])
+    self = nil -- luacheck: ignore 311 (a spare thread must not keep its last payload alive)
+    self = coroutine.yield(RETURNED, outcome)
+  end
+end
+
 ---@param task moonq.Task as claimed, with its payload in JSON
 ---@param token integer
 ---@param handler moonq.Handler
@@ -114,7 +127,7 @@ end
 ---@return moonq.Attempt
 function attempt.new(task, token, handler, keeper)
   local self = { id = task.id, token = token, task = task, handler = handler, keeper = keeper }
-  self.thread, task._attempt = coroutine.create(body), self
+  self.thread, spare, task._attempt = spare or coroutine.create(serve), nil, self
   setmetatable(task, Task)
   return setmetatable(self, Attempt)
 end
@@ -139,16 +152,20 @@ end
 
 --- Ends the attempt from outside: closes its to-be-closed variables, and gives up its connection.
 ---@param outcome moonq.Outcome unless it has one
+---@param has_returned? boolean the handler has, so its thread can serve again
 ---@return moonq.Outcome
-function Attempt:finish(outcome)
+function Attempt:finish(outcome, has_returned)
   self.outcome = self.outcome or outcome
   if self.session then
     self.session.ended = true
   end
-  coroutine.close(self.thread)
+  if not has_returned then
+    coroutine.close(self.thread)
+  end
   if self.session then
     self.session:finish()
   end
+  spare = has_returned and self.thread or spare
   return self.outcome
 end
 
@@ -156,16 +173,17 @@ end
 ---@return moonq.Outcome? outcome nil while it waits
 function Attempt:step()
   local thread = self.thread
-  local ok, value = coroutine.resume(thread, self)
-  if ok and value == loop.WAITING then
+  local ok, value, outcome = coroutine.resume(thread, self)
+  if ok and value == RETURNED then
+    return self:finish(outcome, true)
+  elseif ok and value == loop.WAITING then
     return nil
-  elseif not ok or coroutine.status(thread) ~= "dead" then
-    local _ = self.keeper.on_error and self.keeper.on_error()
-    local message = ok and "the handler yielded outside a coroutine of its own" or value
-    value =
-      { verdict = "error", message = describe.value(message), traceback = describe.stack(thread) }
+  elseif self.keeper.on_error then
+    self.keeper.on_error()
   end
-  return self:finish(value)
+  local message =
+    describe.value(ok and "the handler yielded outside a coroutine of its own" or value)
+  return self:finish { verdict = "error", message = message, traceback = describe.stack(thread) }
 end
 
 return attempt
