@@ -96,7 +96,7 @@ chaos:
 	+@$(SUBMAKE) all
 	@exec $(SPEC_ENV) $(LUA) spec/faults/chaos.lua
 
-# Takes ONLY=NAMES and ROUNDS=N.
+# Takes ONLY=NAMES, ROUNDS=N, SCALE=FACTOR and BENCH_DATABASE=URL.
 bench:
 	@$(PACKAGES) build server test
 	+@$(SUBMAKE) all

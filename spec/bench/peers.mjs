@@ -1,0 +1,146 @@
+// node peers.mjs PEER JOB OPTIONS: measures a peer in the empty database at $DATABASE_URL, and
+// prints the figures as JSON. Both peers batch. Node's own start-up is never timed, and neither
+// peer is asked to store a result or to write a log.
+import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import pg from "pg";
+
+const connectionString = process.env.DATABASE_URL;
+const db = new pg.Client({ connectionString });
+const isAny = async (rows) => (await db.query(`select from ${rows} limit 1`)).rowCount > 0;
+
+async function openGraphile() {
+  const { Logger, run, runMigrations } = await import("graphile-worker");
+  const shared = { connectionString, logger: new Logger(() => () => {}) };
+  await runMigrations(shared);
+  return {
+    add: () => db.query("select graphile_worker.add_job('plain', '{}')"),
+    addMany: ({ count, type = "plain", large = false, later = false }) =>
+      db.query(
+        `select count(*) from graphile_worker.add_jobs(array(
+           select ($2, case when $3 then json_build_object('text', repeat(md5(n::text), 32))
+                       else json_build_object('action', 'feed', 'animal', 'panda', 'n', n) end,
+                   null, case when $4 then now() + '1 day' end, null, null,
+                   case when $4 then -1 end, null)::graphile_worker.job_spec
+           from generate_series(1, $1) n))`,
+        [count, type, large, later],
+      ),
+    isBusy: () =>
+      isAny(`graphile_worker._private_jobs where run_at <= now() and task_id =
+               (select id from graphile_worker._private_tasks where identifier = 'plain')`),
+    async work(concurrentJobs, plain) {
+      const batching = { localQueue: { size: 500 }, completeJobBatchDelay: 0, failJobBatchDelay: 0 };
+      const preset = { worker: { concurrentJobs, maxPoolSize: 25, ...batching } };
+      await run({ ...shared, noHandleSignals: true, taskList: { plain }, preset });
+    },
+  };
+}
+
+async function openPgBoss() {
+  const { PgBoss } = await import("pg-boss");
+  const boss = new PgBoss({ connectionString, useListenNotify: true });
+  await boss.start();
+  for (const name of ["plain", "unserved"]) await boss.createQueue(name, { notify: true });
+  return {
+    add: () => boss.send("plain", {}),
+    async addMany({ count, type = "plain", large = false, later = false }) {
+      const timing = later ? { priority: 1, startAfter: new Date(Date.now() + 864e5) } : {};
+      const data = (n) =>
+        large ? { text: `${n}`.padEnd(1024, "x") } : { action: "feed", animal: "panda", n };
+      const step = large ? 50000 : count; // one statement's JSON can't pass 256 MB
+      for (let first = 0; first < count; first += step) {
+        const length = Math.min(step, count - first);
+        const jobs = Array.from({ length }, (_, n) => ({ data: data(first + n), ...timing }));
+        await boss.insert(type, jobs);
+      }
+    },
+    isBusy: () =>
+      isAny("pgboss.job where name = 'plain' and state < 'completed' and start_after <= now()"),
+    async work(concurrency, handler) {
+      const polling = { pollingIntervalSeconds: 0.5, notifyPollingIntervalSeconds: 0.5 };
+      const batching = { batchSize: Math.max(500, concurrency / 2), burstWhenBatchFull: true };
+      const options = { localConcurrency: 2, ...polling, ...batching };
+      await boss.work("plain", options, (jobs) => Promise.all(jobs.map(handler)));
+    },
+  };
+}
+
+async function holdSnapshot() {
+  const holder = new pg.Client({ connectionString });
+  await holder.connect();
+  await holder.query("begin isolation level repeatable read; select 1");
+}
+
+// The moment of the first look that finds every outcome committed.
+async function committedAt(peer) {
+  for (;;) {
+    const lookedAt = performance.now();
+    if (!(await peer.isBusy())) return lookedAt;
+    await sleep(2);
+  }
+}
+
+const rate = (count, from, to) => ({ per_second: count / ((to - from) / 1000) });
+const ownPss = () => readFileSync("/proc/self/smaps_rollup", "utf8").match(/Pss: +(\d+)/)[1] / 1024;
+
+const jobs = {
+  migrate: () => ({}),
+
+  async drain(peer, { count, large, behind, wait, concurrency = 24 }) {
+    if (behind) {
+      await peer.addMany({ count: behind, type: "unserved" });
+      await peer.addMany({ count: behind, later: true });
+    }
+    await peer.addMany({ count, large });
+    await db.query("vacuum analyze");
+    await db.query("checkpoint");
+    if (behind) await holdSnapshot();
+    const { promise: allRan, resolve } = Promise.withResolvers();
+    let left = count;
+    const startedAt = performance.now();
+    await peer.work(concurrency, async () => {
+      if (wait) await sleep(wait);
+      if (--left === 0) resolve();
+    });
+    await allRan;
+    return rate(count, startedAt, await committedAt(peer));
+  },
+
+  async latency(peer, { count }) {
+    let onStart;
+    await peer.work(24, () => onStart(performance.now()));
+    await sleep(500);
+    const waits = [];
+    while (waits.length < count) {
+      const started = new Promise((resolve) => (onStart = resolve));
+      const sentAt = performance.now();
+      await peer.add();
+      waits.push((await started) - sentAt);
+      await sleep(10);
+    }
+    waits.sort((a, b) => a - b);
+    const quantile = (share) => waits[Math.floor(share * (count - 1))];
+    return { median_ms: quantile(0.5), p99_ms: quantile(0.99) };
+  },
+
+  async bulk(peer, { count }) {
+    await db.query("checkpoint");
+    const startedAt = performance.now();
+    await peer.addMany({ count });
+    return rate(count, startedAt, performance.now());
+  },
+
+  async idle(peer) {
+    await peer.work(24, () => {});
+    await peer.add();
+    await committedAt(peer);
+    await sleep(1000);
+    return { pss_mb: ownPss() };
+  },
+};
+
+const [name, job, options] = process.argv.slice(2);
+await db.connect();
+const peer = await { graphile: openGraphile, "pg-boss": openPgBoss }[name]();
+console.log(JSON.stringify(await jobs[job](peer, JSON.parse(options))));
+process.exit(0);

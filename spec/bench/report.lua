@@ -1,0 +1,105 @@
+-- Collects figures, and prints their medians and the targets. A measurement returns a table of
+-- figures, whose names end in their units.
+local scratch = require "spec.support.scratch"
+local setting = require "spec.support.setting"
+local uv = require "luv"
+
+local report = {}
+
+local function say(format, ...)
+  print((format:format(...):gsub(" +$", "")))
+end
+
+local function number(value)
+  if value < 999.5 then
+    return ("%.3g"):format(value)
+  end
+  local digits = ("%.0f"):format(value):reverse():gsub("%d%d%d", "%0,")
+  return (digits:reverse():gsub("^,", ""))
+end
+
+local function sorted_names(figures)
+  local names = {}
+  for name in pairs(figures) do
+    table.insert(names, name)
+  end
+  table.sort(names)
+  return names
+end
+
+local function median(results, name, figure)
+  local values = results[name] and results[name][figure]
+  return values and (values[(#values + 1) // 2] + values[#values // 2 + 1]) / 2
+end
+
+function report.heading(server, rounds)
+  local model = scratch.read("/proc/cpuinfo"):match("model name%s*: ([^\n]+)")
+  say("%d cores (%s)", uv.available_parallelism(), model or uv.os_uname().machine)
+  say("PostgreSQL %s", server:show("server_version"))
+  for _, name in ipairs { "fsync", "synchronous_commit", "shared_buffers", "max_wal_size" } do
+    say("  %s = %s", name, server:show(name))
+  end
+  say("ROUNDS=%d SCALE=%g\n", rounds, setting.amount("SCALE", 1))
+end
+
+function report.record(results, name, round, figures)
+  local kept, words = results[name] or {}, {}
+  results[name] = kept
+  for _, figure in ipairs(sorted_names(figures)) do
+    kept[figure] = kept[figure] or {}
+    table.insert(kept[figure], figures[figure])
+    table.sort(kept[figure])
+    table.insert(words, figure .. "=" .. number(figures[figure]))
+  end
+  say("round %d  %-26s %s", round, name, table.concat(words, " ", 1, math.min(#words, 6)))
+end
+
+local function print_figures(workload, results)
+  say("\n%s: %s", workload.name, workload.title)
+  local first = workload[1]
+  for _, measurement in ipairs(workload.chosen) do
+    for _, figure in ipairs(sorted_names(results[measurement.name])) do
+      local values, middle =
+        results[measurement.name][figure], median(results, measurement.name, figure)
+      local range = #values > 1 and number(values[1]) .. " to " .. number(values[#values]) or ""
+      local ours = measurement ~= first and median(results, first.name, figure)
+      local ratio = ours and ("%s is %.2f of this"):format(first.subject, ours / middle) or ""
+      say("  %-14s %9s %-16s %-20s %s", measurement.subject, number(middle), figure, range, ratio)
+    end
+  end
+end
+
+local function print_target(workload, target, results)
+  local name, figure = workload.name .. "/" .. (target.of or workload[1].subject), target[1]
+  local value, divisor = median(results, name, figure), 1
+  if target.over then
+    divisor = median(results, target.over, figure)
+  end
+  local verdict, shown = "not run", ""
+  if value and divisor then
+    value = value / divisor
+    local is_met = value >= (target.least or 0) and value <= (target.most or math.huge)
+    verdict, shown = is_met and "met" or "MISSED", number(value)
+  end
+  local bound = target.least and "at least " .. target.least or "at most " .. target.most
+  local times = target.over and " times " .. target.over or ""
+  say("  %-7s %7s  %s %s: %s%s", verdict, shown, name, figure, bound, times)
+end
+
+function report.summary(workloads, results)
+  local measured = {}
+  for _, workload in ipairs(workloads) do
+    if workload.chosen[1] then
+      table.insert(measured, workload)
+      print_figures(workload, results)
+    end
+  end
+  say("\nTargets")
+  for _, workload in ipairs(measured) do
+    for _, target in ipairs(workload.targets) do
+      print_target(workload, target, results)
+    end
+  end
+end
+
+return report
