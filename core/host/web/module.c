@@ -54,9 +54,10 @@ static int run(lua_State *L) {
   return 3;
 }
 
-/* take(names) returns the next request's id, method, target, body and those of its headers. */
+/* The next request's id, method, target, body, and those headers that the dashboard reads. */
 static int take(lua_State *L) {
-  luaL_checktype(L, 2, LUA_TTABLE);
+  static const char *const names[] = {"host",           "authorization",    "origin",
+                                      "sec-fetch-site", "x-forwarded-host", NULL};
   const mq_exchange *exchange = mq_web_take(check_server(L));
   if (!exchange) return 0;
   lua_pushinteger(L, exchange->id);
@@ -64,12 +65,10 @@ static int take(lua_State *L) {
   lua_pushstring(L, exchange->target);
   lua_pushlstring(L, exchange->body, exchange->body_length);
   lua_newtable(L);
-  for (lua_Integer i = 1; lua_rawgeti(L, 2, i) == LUA_TSTRING; i++) {
-    const char *name = lua_tostring(L, -1);
-    lua_pushstring(L, MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name));
-    lua_rawset(L, -3);
+  for (const char *const *name = names; *name; name++) {
+    lua_pushstring(L, MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, *name));
+    lua_setfield(L, -2, *name);
   }
-  lua_pop(L, 1);
   return 5;
 }
 

@@ -16,13 +16,15 @@ figures.STATUSES = { "running", "waiting", "error", "cancelled", "pending", "don
 figures.MOST_LANES, figures.MOST_FAILURES = 300, 10000
 
 local PATIENCE = 0.04 -- how long a request waits for a figure
+local LEAST_TIMEOUT = 30
 local REST_FACTOR, SHORTEST_REST, UNASKED_REST, INTEREST = 40, 1, 10, 300
 
 ---@class moonq.Figure
 ---@field compute fun(reader: moonq.Reader, previous: any): any
 ---@field value? any
 ---@field at? number when the work on that value began
----@field took number
+---@field took number the last try
+---@field cost number the quicker of the last two tries, since one may have met a lock or an outage
 ---@field ended_at number of the last try
 ---@field wanted_until number
 ---@field busy? boolean
@@ -37,18 +39,23 @@ Figures.__index = Figures
 ---@param connections moonq.Pool
 ---@param figure moonq.Figure
 local function work_out(connections, figure)
-  local reader <close> = store.borrow(connections)
+  local reader <close> = store.borrow(connections, LEAST_TIMEOUT + 10 * figure.took)
   reader:open()
   local started_at = core.now()
-  figure.value = figure.compute(reader, figure.value)
-  figure.at, figure.took = started_at, core.now() - started_at
+  local ok, result = pcall(figure.compute, reader, figure.value)
+  local took = core.now() - started_at
+  figure.cost, figure.took = math.min(took, figure.took), took
+  if not ok then
+    error(result, 0)
+  end
+  figure.value, figure.at = result, started_at
 end
 
 --- Starts the work, unless it is under way or the figure is still resting.
 ---@param figure moonq.Figure
 ---@param least_rest number
 function Figures:refresh(figure, least_rest)
-  local rest = math.max(least_rest, REST_FACTOR * figure.took)
+  local rest = math.max(least_rest, REST_FACTOR * figure.cost)
   if figure.busy or core.now() < figure.ended_at + rest then
     return
   end
@@ -77,7 +84,7 @@ function Figures:get(...)
   end
   for _, name in ipairs(names) do
     local figure = self.by_name[name]
-    while figure.busy and figure.took < PATIENCE and core.now() < deadline do
+    while figure.busy and figure.cost < PATIENCE and core.now() < deadline do
       loop.sleep(0.002)
     end
     got[name] = { value = figure.value, age = figure.at and core.now() - figure.at }
@@ -88,7 +95,7 @@ end
 --- After a change, the quick figures are worked out afresh.
 function Figures:doubt()
   for _, figure in pairs(self.by_name) do
-    figure.ended_at = figure.took < PATIENCE and -math.huge or figure.ended_at
+    figure.ended_at = figure.cost < PATIENCE and -math.huge or figure.ended_at
   end
 end
 
@@ -96,7 +103,7 @@ end
 ---@param compute fun(reader: moonq.Reader, previous: any): any
 ---@param wanted_for number seconds from now, even if nobody asks
 function Figures:add(name, compute, wanted_for)
-  local figure = { compute = compute, took = 0, ended_at = -math.huge }
+  local figure = { compute = compute, took = 0.1, cost = 0, ended_at = -math.huge }
   figure.wanted_until, self.by_name[name] = core.now() + wanted_for, figure
   if wanted_for > 0 then
     self:refresh(figure, 0)
@@ -113,6 +120,7 @@ function figures.start(connections)
   end, 1)
   for _, status in ipairs(figures.STATUSES) do
     self:add(status, function(reader)
+      reader.may_scan = status == "done"
       return reader:read("census", status, figures.MOST_LANES)
     end, 1)
   end

@@ -3,9 +3,6 @@ local core = require "moonq.core"
 
 local guard = {}
 
---- The only headers that the dashboard reads.
-guard.HEADERS = { "host", "authorization", "origin", "sec-fetch-site", "x-forwarded-host" }
-
 local BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 ---@class moonq.Refusal

@@ -77,21 +77,17 @@ end
 ---@param signals integer
 local function run(server, site, signals)
   local in_hand, stop_by, pump = 0, nil, nil
-  local function dispatch(id, ...)
-    local request = id and table.pack(...)
-    in_hand = in_hand + (id and 1 or 0)
-    return id
-      and loop.spawn(function()
-        server:answer(id, router.respond(site, table.unpack(request, 1, request.n)))
-        in_hand = in_hand - 1
-        loop.wake(pump)
-      end)
-  end
   pump = loop.spawn(function()
     while true do
       local descriptor, events, timeout = server:run()
-      repeat
-      until not dispatch(server:take(guard.HEADERS))
+      for id, method, target, body, headers in server.take, server do
+        in_hand = in_hand + 1
+        loop.spawn(function()
+          server:answer(id, router.respond(site, method, target, body, headers))
+          in_hand = in_hand - 1
+          loop.wake(pump)
+        end)
+      end
       loop.ready(descriptor, events, timeout)
     end
   end)
@@ -116,8 +112,8 @@ function web.serve(settings, on_listen)
     token = checked.token,
     read_only = checked.read_only,
     prefix = checked.prefix or "",
-    pool = store.for_requests(settings.database),
-    figures = figures.start(store.for_figures(settings.database)),
+    pool = store.pool(settings.database),
+    figures = figures.start(store.pool(settings.database)),
   }
   if on_listen then
     on_listen(("http://%s%s/"):format(authority, site.prefix))

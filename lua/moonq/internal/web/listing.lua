@@ -13,7 +13,7 @@ local store = require "moonq.internal.web.store"
 
 local listing = {}
 
-local PAGE, STRETCH, SECONDS = 50, 2000, 0.04
+local PAGE, STRETCH, SECONDS = 50, 1000, 0.04
 
 local TENANT = "coalesce(limit_key, '')"
 local FINISHED = { "finished_at desc", order = "latest to finish first" }

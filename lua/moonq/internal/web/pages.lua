@@ -1,16 +1,19 @@
 --- What each page reads. The templates of the same names show it.
 local charts = require "moonq.internal.web.charts"
+local connection = require "moonq.internal.connection"
 local errors = require "moonq.internal.errors"
 local figures = require "moonq.internal.web.figures"
 local history = require "moonq.internal.web.history"
 local kinds = require "moonq.internal.kinds"
 local listing = require "moonq.internal.web.listing"
+local records = require "moonq.internal.records"
 local store = require "moonq.internal.web.store"
 local take_census = require "moonq.internal.web.census"
 local view = require "moonq.internal.web.view"
 
 local pages = {}
 
+local TASK_JSON = store.SQL.task_json:gsub("{([%l_]+)}", records.time)
 local MOST = { rows = 500, running = 10000, attempts = 25, steps = 200, characters = 20000 }
 
 --- Reads the state that every page shows and what `read` adds, then lets the connection go.
@@ -125,7 +128,7 @@ end
 function pages.task_json(request, id)
   id = kinds.id.read(id, "") or no_task(id)
   local reader <close> = store.borrow(request.site.pool)
-  local row = reader:read("task_json", id)[1] or no_task(id)
+  local row = reader:run(connection.statement(TASK_JSON, id))[1] or no_task(id)
   return { type = "json", body = row.json .. "\n" }
 end
 

@@ -9,24 +9,19 @@ local schema = require "moonq.internal.schema"
 
 local store = { SQL = files("sql", ".sql") }
 
-local REQUEST_TIMEOUT, FIGURE_TIMEOUT = 4, 600
+local CONNECTIONS, REQUEST_TIMEOUT = 3, 4
 
 ---@param conninfo string
 ---@return moonq.Pool
-function store.for_requests(conninfo)
-  return pool.new(conninfo, 3, REQUEST_TIMEOUT)
-end
-
----@param conninfo string
----@return moonq.Pool
-function store.for_figures(conninfo)
-  return pool.new(conninfo, 3, FIGURE_TIMEOUT)
+function store.pool(conninfo)
+  return pool.new(conninfo, CONNECTIONS, REQUEST_TIMEOUT)
 end
 
 --- A borrowed connection, until it is closed as a to-be-closed variable.
 ---@class moonq.Reader
 ---@field pool moonq.Pool
 ---@field db moonq.PooledConnection|{ checked_at?: number }
+---@field may_scan? boolean its statements may read a whole table
 local Reader = {}
 Reader.__index = Reader
 
@@ -51,8 +46,8 @@ end
 ---@return table[] rows
 function Reader:run(statement)
   local db = self:open()
-  local timeout, in_bulk = db.timeout * 750 // 1, db.timeout == FIGURE_TIMEOUT
-  db:run(connection.statement(store.SQL.settings, timeout, in_bulk), statement)
+  local milliseconds = db.timeout * 750 // 1
+  db:run(connection.statement(store.SQL.settings, milliseconds, self.may_scan == true), statement)
   return (db:rows(2))
 end
 
@@ -64,11 +59,13 @@ function Reader:read(name, ...)
 end
 
 ---@param connections moonq.Pool
+---@param timeout? number for each statement; waiting for the connection gets half as long
 ---@return moonq.Reader
-function store.borrow(connections)
+function store.borrow(connections, timeout)
   local asked_at = core.now()
   local db = connections:take(store)
-  if core.now() - asked_at > connections.timeout / 2 then
+  db.timeout = timeout or REQUEST_TIMEOUT
+  if core.now() - asked_at > db.timeout / 2 then
     connections:give(db)
     errors.raise("timeout", "the database did not answer in time")
   end

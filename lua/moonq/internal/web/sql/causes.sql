@@ -7,7 +7,8 @@ with latest as (
     lateral (select type, status from moonq.tasks where id = f.task_id offset 0) t
 ), causes as materialized (
   select line, regexp_replace(
-    line, '"[^"]*"|[\w.+-]+@[\w.-]+|\m[0-9a-f]{8}[0-9a-f-]*\M|\m\d+(\.\d+)*', '…', 'g'
+    line, '"[^"]*"|[\w.+-]+@[\w.-]+|\m[0-9a-f]{8}[0-9a-f-]*\M|\m0x\w+|(?<!lua:)\m\d+(\.\d+)*',
+    '…', 'g'
   ) as cause
   from (select distinct line from latest) lines
 )

@@ -1,24 +1,24 @@
--- Task $1 as JSON, made here so that every number in it stays exact.
+-- Task $1 as JSON, made here so that every number in it stays exact. A column in braces is a time,
+-- which pages.lua has printed as the module does.
 select to_json(task)::text as json from (
   select id, status, type, queue, payload, result, error, progress, user_message, priority, attempt,
     max_attempts, serial_key, limit_key, parent_id,
-    created_at, run_at, expires_at, started_at, finished_at,
+    {created_at}, {run_at}, {expires_at}, {started_at}, {finished_at},
     array(
-      select to_json(f) from (
-        select attempt, kind, message, traceback, log, worker, failed_at from moonq.failures
-        where task_id = t.id order by failed_at desc limit 100
-      ) f order by f.failed_at
+      select to_json(shown)
+      from (select * from moonq.failures where task_id = t.id order by failed_at desc limit 100) f,
+        lateral (select attempt, kind, message, traceback, log, worker, {failed_at}) shown
+      order by f.failed_at
     ) as failures,
     array(
-      select to_json(s) from (
-        select name, kind, value, signal, wake_at, created_at, finished_at from moonq._steps
-        where task_id = t.id limit 1000
-      ) s order by s.created_at
+      select to_json(shown) from (select * from moonq._steps where task_id = t.id limit 1000) s,
+        lateral (select name, kind, value, signal, {wake_at}, {finished_at}) shown
+      order by s.created_at
     ) as steps,
     array(
-      select to_json(c) from (
-        select id, type, status from moonq.tasks where parent_id = t.id limit 1000
-      ) c order by c.id
+      select to_json(c)
+      from (select id, type, status from moonq.tasks where parent_id = t.id limit 1000) c
+      order by c.id
     ) as children
   from moonq.tasks t where id = $1
 ) task
