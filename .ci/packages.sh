@@ -34,6 +34,7 @@ rock    luarocks              has_program luarocks
 rock    git                   has_program git
 zip     zip                   has_program zip
 extra   chromium              has_program chromium
+extra   chromium-driver       has_program chromedriver
 extra   prometheus            has_program promtool
 extra   systemd               has_program systemd-analyze
 END

@@ -21,12 +21,13 @@ from generate_series(1, :count) n, lateral (
 ) task;
 
 insert into moonq.failures (task_id, attempt, kind, message, traceback, failed_at)
-select id, attempt, 'error', error, repeat(e'\thandler.lua:7: in function ''run''\n', 8), finished_at
+select id, attempt, 'error', error, repeat(e'\thandler.lua:7: in function ''run''\n', 8),
+  finished_at
 from (select id, error, finished_at from moonq.tasks where status = 'error') t,
   generate_series(1, 5) attempt;
 
 insert into moonq._workers (id, name, is_host, types, concurrency, lease, expires_at)
-values (1, 'bench', true, array(select 'type' || generate_series(0, 11)), 200, '1 h', now() + '1 h');
+values (1, 'bench', true, array(select 'type' || generate_series(0, 11)), 200, '1h', now() + '1h');
 select moonq.set_limit(queue => 'queue1', concurrency => 100, rate => '100/s');
 select moonq.schedule('nightly', '0 2 * * *', 'type1');
 vacuum analyze moonq.tasks, moonq.failures;

@@ -1,6 +1,8 @@
 --- Puts the counts of each status together with who serves what. A lane is a type in a queue.
 local figures = require "moonq.internal.web.figures"
 
+local FEW = 12
+
 --- Counts by status and `due`, each nil until it has been counted, and `oldest_due` in seconds.
 ---@alias moonq.Counts table<string, number?>
 
@@ -26,15 +28,20 @@ local function served_queues(services)
   return served
 end
 
----@param by_name table<string, { name: string }>
----@return table[] sorted by name, with the nameless rest last
+---@param by_name table<string, { name: string, counts: moonq.Counts }>
+---@return table[] sorted by name, or if there are many, by tasks due; the nameless rest is last
 local function sorted(by_name)
   local list = {}
   for _, item in pairs(by_name) do
     table.insert(list, item)
   end
   table.sort(list, function(a, b)
-    return a.name ~= "" and (b.name == "" or a.name < b.name)
+    if a.name == "" or b.name == "" then
+      return a.name ~= ""
+    elseif #list > FEW and a.counts.due ~= b.counts.due then
+      return a.counts.due > b.counts.due
+    end
+    return a.name < b.name
   end)
   return list
 end

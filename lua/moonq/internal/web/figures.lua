@@ -17,7 +17,7 @@ figures.MOST_LANES, figures.MOST_FAILURES = 300, 10000
 
 local PATIENCE = 0.04 -- how long a request waits for a figure
 local LEAST_TIMEOUT = 30
-local REST_FACTOR, SHORTEST_REST, UNASKED_REST, INTEREST = 40, 1, 10, 300
+local REST_FACTOR, SHORTEST_REST, UNASKED_REST, INTEREST = 40, 0.2, 10, 300
 
 ---@class moonq.Figure
 ---@field compute fun(reader: moonq.Reader, previous: any): any

@@ -74,7 +74,7 @@ local function range(search, level, bind)
     end
     if value == codec.null then
       table.insert(parts, i < level and column .. " is null" or column .. " is not null")
-    elseif value then
+    elseif value ~= nil then
       -- With `=` in the last column, the planner would feel free to read its ties backwards.
       local same = i == #search.columns and "%s between %s and %s" or "%s = %s"
       local form, parameter = i < level and same or descends and "%s < %s" or "%s > %s", bind(value)

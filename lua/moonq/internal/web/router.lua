@@ -135,7 +135,11 @@ local function explain(request, refusal)
   local message = core.clean_text(refusal.message, 2000)
   local answer = request.path:find("^/api/")
       and { type = "json", body = codec.encode { error = message } .. "\n" }
-    or view(request, "error", { status = refusal.status, message = message, method = request.method })
+    or view(
+      request,
+      "error",
+      { status = refusal.status, message = message, method = request.method }
+    )
   answer.status, answer.headers = refusal.status, refusal.headers
   return answer
 end

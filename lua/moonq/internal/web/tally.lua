@@ -10,6 +10,7 @@ local tally = {}
 tally.BOUNDS = { 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800, 3600 }
 
 local CELL, SLACK, LATEST_COMMIT, MOST_LANES = 5, 2, 900, 300
+local EMPTY = { count = 0, sum = 0 }
 
 ---@class moonq.TallyLane
 ---@field queue string
@@ -21,7 +22,7 @@ local CELL, SLACK, LATEST_COMMIT, MOST_LANES = 5, 2, 900, 300
 ---@field from number where the next update starts
 ---@field read_at number
 ---@field writers table<string, number> open transactions, and a time before each began to write
----@field cells table<string, { count: integer, sum: number, at: number }> that may still gain
+---@field cells table<string, { count: integer, sum: number }> as of the last update
 ---@field lanes table<string, moonq.TallyLane>
 ---@field lane_count integer
 
@@ -44,18 +45,22 @@ local function lane_of(self, queue, type)
 end
 
 ---@param self moonq.Tally
----@param row table of sql/tally.sql
-local function add_gain(self, row)
-  local label = row.label or row.bucket
-  local key = table.concat({ row.cell, row.queue, row.type, row.measure, label }, "\0")
-  local cell = self.cells[key] or { count = 0, sum = 0, at = row.cell * CELL }
-  if row.count > cell.count then
-    local lane = lane_of(self, row.queue, row.type)
-    local counts = lane.counts[row.measure]
-    counts[label] = (counts[label] or 0) + row.count - cell.count
-    lane.sums[row.measure] = (lane.sums[row.measure] or 0) + math.max(row.sum - cell.sum, 0)
-    cell.count, cell.sum, self.cells[key] = row.count, row.sum, cell
+---@param rows table[] of sql/tally.sql
+local function add_gains(self, rows)
+  local cells = {}
+  for _, row in ipairs(rows) do
+    local label = row.label or row.bucket
+    local key = table.concat({ row.cell, row.queue, row.type, row.measure, label }, "\0")
+    local before = self.cells[key] or EMPTY
+    cells[key] = row
+    if row.count > before.count then
+      local lane = lane_of(self, row.queue, row.type)
+      local counts, sums = lane.counts[row.measure], lane.sums
+      counts[label] = (counts[label] or 0) + row.count - before.count
+      sums[row.measure] = (sums[row.measure] or 0) + math.max(row.sum - before.sum, 0)
+    end
   end
+  self.cells = cells
 end
 
 --- Moves the start of the next update up to the oldest transaction that is still open.
@@ -69,11 +74,6 @@ local function advance(self, clock)
   end
   local from = (math.max(open_since, clock.now - LATEST_COMMIT) - SLACK) // CELL * CELL
   self.writers, self.read_at, self.from = writers, clock.now, math.max(self.from, from)
-  for key, cell in pairs(self.cells) do
-    if cell.at + CELL <= self.from then
-      self.cells[key] = nil
-    end
-  end
 end
 
 ---@param reader moonq.Reader
@@ -83,9 +83,7 @@ function tally.update(reader, self)
   local clock = reader:read("clock")[1]
   local now = clock.now
   self = self or { from = now, read_at = now, writers = {}, cells = {}, lanes = {}, lane_count = 0 }
-  for _, row in ipairs(reader:read("tally", self.from, CELL, tally.BOUNDS)) do
-    add_gain(self, row)
-  end
+  add_gains(self, reader:read("tally", self.from, CELL, tally.BOUNDS))
   advance(self, clock)
   return self
 end

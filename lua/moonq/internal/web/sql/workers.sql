@@ -1,8 +1,8 @@
 -- A module worker has a lease for each claim, so leases are grouped by name. Of the running tasks,
 -- $1 are looked at.
 with running as materialized (
-  select _worker, count(*) from (select _worker from moonq.tasks where status = 'running' limit $1) t
-  group by _worker
+  select _worker, count(*)
+  from (select _worker from moonq.tasks where status = 'running' limit $1) t group by _worker
 )
 select name, is_host, max(types) as types, max(queues) as queues, max(concurrency) as concurrency,
   bool_or(listening) as listening, bool_or(expires_at > now()) as is_live,

@@ -1,0 +1,110 @@
+-- A headless Chromium, driven through chromedriver on loopback. Selectors are CSS, and each method
+-- waits until its element is there.
+--
+--   local page = browser.start()
+--   page:visit(url)   page:click("button")   page:type("input", "text")   page:text("h1")
+--   page:shows("h1", "Tasks")   page:run("return document.title")
+--   page:complaints()           -- script errors, and whatever failed to load or was blocked
+local cleanup = require "spec.support.cleanup"
+local eventually = require "spec.support.eventually"
+local http = require "moonq.http"
+local json = require "moonq.json"
+local process = require "spec.support.process"
+local scratch = require "spec.support.scratch"
+local shell = require "moonq.internal.shell"
+local uv = require "luv"
+
+local browser = {}
+
+local FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync "
+  .. "--disable-background-networking --disable-component-update --window-size=1280,900"
+
+local function find(program)
+  local found, path = shell.run("command -v " .. program)
+  return found and path:match("[^\n]+")
+end
+
+function browser.is_installed()
+  return find("chromium") and find("chromedriver")
+end
+
+local Page = {}
+Page.__index = Page
+
+local function send(url, method, body)
+  local response = assert(http.request { url = url, method = method, json = body, timeout = 90 })
+  local value = json.decode(response.body).value
+  assert(response.status == 200, type(value) == "table" and value.message)
+  return value
+end
+
+function Page:post(path, body)
+  return send(self.session .. path, "POST", body or {})
+end
+
+function Page:element(selector)
+  local _, id = next(self:post("/element", { using = "css selector", value = selector }))
+  return "/element/" .. id
+end
+
+function Page:visit(url)
+  self:post("/url", { url = url })
+end
+
+function Page:click(selector)
+  eventually(function()
+    return self:post(self:element(selector) .. "/click")
+  end)
+end
+
+function Page:type(selector, text)
+  eventually(function()
+    return self:post(self:element(selector) .. "/value", { text = text })
+  end)
+end
+
+function Page:text(selector)
+  return eventually(function()
+    return send(self.session .. self:element(selector) .. "/text", "GET")
+  end)
+end
+
+function Page:shows(selector, words)
+  eventually(function()
+    local text = self:text(selector)
+    return assert(text:find(words, 1, true), ("no %q in %q"):format(words, text))
+  end, 60)
+end
+
+function Page:run(script)
+  return self:post("/execute/sync", { script = script, args = json.array() })
+end
+
+function Page:complaints()
+  local messages = {}
+  for i, entry in ipairs(self:post("/se/log", { type = "browser" })) do
+    messages[i] = entry.message
+  end
+  return messages
+end
+
+function browser.start()
+  local home = scratch()
+  local arguments = { "--user-data-dir=" .. home, uv.getuid() == 0 and "--no-sandbox" or nil }
+  for flag in FLAGS:gmatch("%S+") do
+    table.insert(arguments, flag)
+  end
+  local env = { HOME = home, TMPDIR = home, LD_PRELOAD = false }
+  local driver = process.spawn { "chromedriver", "--port=0", env = env }
+  local url = "http://127.0.0.1:" .. driver:wait_for("successfully on port (%d+)%.") .. "/session"
+  local wanted = { ["goog:chromeOptions"] = { binary = find("chromium"), args = arguments } }
+  local session = url
+    .. "/"
+    .. send(url, "POST", { capabilities = { alwaysMatch = wanted } }).sessionId
+  cleanup.defer(function()
+    send(session, "DELETE")
+  end)
+  return setmetatable({ session = session }, Page)
+end
+
+return browser
