@@ -1,5 +1,5 @@
 VERSION := 0.1.0
-BUILD ?= build
+BUILD := build
 PREFIX ?= /usr/local
 BINDIR = $(PREFIX)/bin
 LUADIR = $(PREFIX)/share/lua/5.4
@@ -56,7 +56,7 @@ $(BUILD)/bin/moonq: $(HOST) $(CORE)
 
 $(BUILD)/share/lua/5.4/moonq:
 	@mkdir -p $(@D)
-	ln -sfn "$(CURDIR)/lua/moonq" $@
+	ln -sfnr lua/moonq $@
 
 install: all
 	find lua -type f -printf '%P\n' | xargs -I{} install -Dm644 lua/{} "$(DESTDIR)$(LUADIR)/{}"

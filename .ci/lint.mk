@@ -3,7 +3,7 @@ STYLUA := $(or $(shell command -v stylua),.tools/node_modules/.bin/stylua)
 LUA_LS := $(or $(shell command -v lua-language-server),.tools/lua-ls/bin/lua-language-server)
 
 # FILES narrows either target to some files and directories.
-FILES ?= $(wildcard core lua handlers spec rockspec)
+FILES := $(wildcard core lua handlers spec rockspec)
 C_FILES := $(shell find $(FILES) -name '*.[ch]')
 LUA_FILES := $(shell find $(FILES) -name '*.lua' -o -name '*.rockspec')
 HEADERS := $(shell find core spec -name '*.h')

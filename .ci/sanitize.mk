@@ -7,10 +7,11 @@ FUZZ_SEED ?= 1
 FUZZERS := $(patsubst spec/fuzz/%.c,%,$(wildcard spec/fuzz/*.c))
 
 # Takes the options of `make test`. A report from any process fails the spec file that started it.
+# The inner make looks for ASan's runtime, which may only just have been installed.
 sanitize:
 	@$(PACKAGES) build server test clang
 	+@$(SUBMAKE) BUILD=$(BUILD)/sanitize CC=clang CFLAGS="$(SANITIZERS) -shared-libasan" \
-	  LDFLAGS="-Wl,-rpath,$(dir $(ASAN_RUNTIME))" sanitized-specs
+	  LDFLAGS='-Wl,-rpath,$$(dir $$(ASAN_RUNTIME))' sanitized-specs
 
 sanitized-specs: all $(SCHEMA) $(BUILD)/launcher/$(LUA)
 	export MOONQ_SANITIZED=1 PATH="$(abspath $(BUILD))/launcher:$$PATH"; $(RUN_SPECS)
