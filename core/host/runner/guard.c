@@ -12,7 +12,7 @@ enum { MOST_FRAMES = 40, SIGNAL_STACK_SIZE = 64 << 10 };
 /* A signal handler has no other way to it. */
 static mq_guard *the_guard;
 
-static void kill_group(void) {
+void mq_guard_kill(void) {
   kill(getpgrp() == getpid() ? 0 : getpid(), SIGKILL);
 }
 
@@ -40,7 +40,7 @@ void mq_guard_trace(mq_guard *guard) {
 static void end_with_trace(int signal_number) {
   (void)signal_number;
   mq_guard_trace(the_guard);
-  kill_group();
+  mq_guard_kill();
 }
 
 /* A cooperative task is left only from its own code, never halfway through moonq's bookkeeping. */
@@ -100,7 +100,7 @@ static void *watch(void *timer) {
                                       mq_timespec(ends + the_guard->board->lease_margin / 2)};
     struct timespec pause = mq_timespec(fmin(left, fmax(left / 4, 0.01)));
     timer_settime(timer, TIMER_ABSTIME, &backstop, NULL);
-    if (left <= 0 || ppoll(&supervisor, 1, &pause, NULL) > 0) kill_group();
+    if (left <= 0 || ppoll(&supervisor, 1, &pause, NULL) > 0) mq_guard_kill();
   }
   return NULL;
 }

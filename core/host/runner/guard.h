@@ -21,4 +21,7 @@ bool mq_guard_start(mq_guard *guard);
 /* Writes the thread's stack to the board. Allocates nothing. */
 void mq_guard_trace(mq_guard *guard);
 
+/* Kills the runner, and every process that it started. */
+void mq_guard_kill(void);
+
 #endif

@@ -69,7 +69,7 @@ static bool fill_inbox(runner *self, bool waits) {
   char *end = mq_buffer_reserve(&self->inbox, READ_SIZE);
   ssize_t length =
       recv(MQ_SOCKET_FD, end, self->inbox.capacity - self->inbox.length, waits ? 0 : MSG_DONTWAIT);
-  if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR)) _exit(1);
+  if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR)) mq_guard_kill();
   self->inbox.length += length > 0 ? (size_t)length : 0;
   return waits || length > 0;
 }
