@@ -104,9 +104,7 @@ static bool keep(mq_connection *self, PGresult *result) {
 }
 
 static bool finish_request(mq_connection *self) {
-  /* After a failover, a socket can stay open on a server that has become a standby. */
-  bool is_read_only = self->error.code && !strcmp(self->error.sqlstate, "25006");
-  if (is_read_only || self->error.code == MQ_ERROR_CONNECTION) {
+  if (mq_error_is_read_only(&self->error) || self->error.code == MQ_ERROR_CONNECTION) {
     mq_connection_close(self);
   } else if (self->began_idle && PQtransactionStatus(self->pg) == PQTRANS_INERROR) {
     self->began_idle = false;

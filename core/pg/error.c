@@ -43,3 +43,7 @@ void mq_error_from_result(mq_error *error, const PGresult *result) {
                detail ? detail : "");
   (void)snprintf(error->sqlstate, sizeof error->sqlstate, "%s", sqlstate);
 }
+
+bool mq_error_is_read_only(const mq_error *error) {
+  return error->code && !strcmp(error->sqlstate, "25006");
+}

@@ -3,6 +3,7 @@
 #define MOONQ_PG_ERROR_H
 
 #include <libpq-fe.h>
+#include <stdbool.h>
 
 typedef enum {
   MQ_ERROR_NONE,
@@ -25,5 +26,8 @@ __attribute__((format(printf, 3, 4))) void mq_error_set(mq_error *error, mq_erro
                                                         const char *format, ...);
 
 void mq_error_from_result(mq_error *error, const PGresult *result);
+
+/* After a failover, a socket can stay open on a server that has become a standby. */
+bool mq_error_is_read_only(const mq_error *error);
 
 #endif

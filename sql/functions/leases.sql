@@ -85,6 +85,30 @@ begin
   );
 end $$;
 
+-- Takes all that a host holds. Its other running tasks are `forgotten`: their outcome was undone,
+-- so they are failed as lost. `strays` are the tasks whose claim was undone, or has since ended.
+create or replace function moonq._audit(
+  worker bigint, ids uuid[], tokens bigint[], out forgotten integer, out strays uuid[]
+) language plpgsql as $$
+declare
+  outcomes jsonb;
+begin
+  select count(*), jsonb_agg(jsonb_build_object(
+    'id', id, 'token', _token, 'verdict', 'lost',
+    'message', 'the database lost its outcome, as in a failover to a standby that lagged'
+  )) into forgotten, outcomes from (
+    select id, _token from moonq.tasks where status = 'running' and _worker = worker
+    except select unnest(ids), unnest(tokens)
+  ) unheld;
+  if forgotten > 0 then
+    perform moonq._settle(outcomes);
+  end if;
+  strays := array(
+    select unnest(ids) except select o.id from unnest(ids, tokens) o (id, token)
+    where (select t._token from moonq.tasks t where t.id = o.id) = o.token
+  );
+end $$;
+
 -- Ends a lease. Unless the caller knows that it holds nothing, what it holds is given back.
 create or replace function moonq._leave(worker bigint, holds_nothing boolean) returns void
 language plpgsql as $$

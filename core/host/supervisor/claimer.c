@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { LARGEST_CLAIM = 2000, MOST_UNWRITTEN = 2 * LARGEST_CLAIM, MOST_BYTES = 16 << 20 };
+enum { LARGEST_CLAIM = 2000, MOST_UNWRITTEN = 3 * LARGEST_CLAIM, MOST_BYTES = 16 << 20 };
 
 /* Seconds of work to hold for each slot. The prefetch starts small, and grows with the streak. */
 static const double PREFETCH_TIME = 0.05, PREFETCH_GROWTH = 8;
@@ -143,8 +143,8 @@ static void send_claim(mq_host *host, int slots, int wanted) {
 /* How many tasks to ask for. A prefetch that is still half full is left alone. */
 static int appetite(const mq_host *host, mq_load load, int slots) {
   const mq_claimer *self = &host->claimer;
-  if (host->recorder.outcomes.count > MOST_UNWRITTEN || host->ready.bytes > MOST_BYTES ||
-      host->recorder.outcomes.bytes > MOST_BYTES)
+  if (mq_recorder_unwritten(&host->recorder) > MOST_UNWRITTEN || host->ready.bytes > MOST_BYTES ||
+      host->recorder.outcomes.bytes + host->recorder.refused.bytes > MOST_BYTES)
     return 0;
   int concurrency = host->settings->concurrency;
   double prefetch = concurrency * fmax(PREFETCH_TIME / fmax(self->pace, 1e-6), 1);
@@ -209,6 +209,6 @@ void mq_claimer_advance(mq_host *host) {
     refund(host);
   else if (host->loader.candidate)
     mq_loader_declare(host);
-  else if (!mq_listener_test(host) && mq_host_is_serving(host))
+  else if (!mq_audit_send(host) && !mq_listener_test(host) && mq_host_is_serving(host))
     claim_if_due(host);
 }

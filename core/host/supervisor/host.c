@@ -27,7 +27,7 @@ void mq_host_fail(mq_host *self, const char *why) {
 
 /* Outcomes are worth waiting for until the grace period ends. A mere goodbye is not. */
 static void wind_down(mq_host *self) {
-  if (self->ready.first) mq_dispatch_give_back(self);
+  mq_dispatch_give_back(self);
   for (mq_child *child = self->children; child; child = child->next) mq_child_retire(child);
   bool is_over = mq_host_is_due(self, self->grace_ends);
   if (is_over && mq_dispatch_load(self).running) mq_watch_stop_all(self, MQ_RELEASE);
@@ -35,9 +35,11 @@ static void wind_down(mq_host *self) {
     self->give_up_at = fmin(self->give_up_at, self->now + LAST_WRITES);
 }
 
+/* A claim that was on its way may bring tasks after the goodbye was sent. */
 static bool has_finished(mq_host *self) {
   if (!self->is_stopping || self->children) return false;
-  return self->lease.has_left || !self->lease.was_held || mq_host_is_due(self, self->give_up_at);
+  return (self->lease.has_left && mq_host_is_empty(self)) || !self->lease.was_held ||
+         mq_host_is_due(self, self->give_up_at);
 }
 
 static void advance(mq_host *self) {

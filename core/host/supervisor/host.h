@@ -6,6 +6,7 @@
 #ifndef MOONQ_HOST_SUPERVISOR_HOST_H
 #define MOONQ_HOST_SUPERVISOR_HOST_H
 
+#include "host/supervisor/audit.h"
 #include "host/supervisor/child.h"
 #include "host/supervisor/claimer.h"
 #include "host/supervisor/dispatch.h"
@@ -37,6 +38,7 @@ struct mq_host {
   mq_listener listener;
   mq_claimer claimer;
   mq_recorder recorder;
+  mq_audit audit;
 
   mq_handlers *handlers;
   mq_jobs ready; /* in the order in which they should start */

@@ -43,11 +43,19 @@ static void extend(mq_host *host) {
     if (child->role != MQ_FRAME_INSPECT) child->board->lease_ends = ends;
 }
 
+/* Only the lease is sure to write. Any other connection could go on reading the old server. */
+static void leave_demoted_server(mq_host *host) {
+  host->lease.demoted_at = mq_now();
+  for (mq_child *child = host->children; child; child = child->next)
+    if (child->state == MQ_SERVING) mq_child_retire(child);
+}
+
 static void on_beat(mq_host *host, PGresult *const *results, const mq_error *error) {
   mq_lease *self = &host->lease;
   if (error) {
     self->beat_at = 0;
     self->contact_since = MQ_NEVER;
+    if (mq_error_is_read_only(error)) leave_demoted_server(host);
     return;
   }
   if (mq_lease_check(host) && mq_binary_integer(mq_binary_column(results[0], "is_new")))

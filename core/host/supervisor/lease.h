@@ -13,6 +13,7 @@ typedef struct {
   double sent_at;
   double beat_at;
   double contact_since;
+  double demoted_at; /* when the server was last found to have become read-only */
   bool was_held;
   bool has_left;
 } mq_lease;

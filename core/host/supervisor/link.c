@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static const double FIRST_PAUSE = 0.02, CONNECT_TIMEOUT = 20;
+static const double FIRST_PAUSE = 0.02, CALM = 0.5, CONNECT_TIMEOUT = 20;
 
 static void free_handle(uv_handle_t *handle) {
   free(handle);
@@ -48,10 +48,13 @@ static void back_off(mq_link *self, const char *why) {
   uv_random(NULL, NULL, &jitter, sizeof jitter, 0, NULL);
   double pause = fmin(FIRST_PAUSE * exp2(fmin(self->failures - 1, 20)), self->longest_pause);
   self->resume_at = mq_now() + pause * (0.5 + jitter / 512.0);
+  self->well_at = self->resume_at + CALM;
+  self->has_succeeded = false;
 }
 
-static void note_success(mq_link *self) {
-  if (self->failures == 0) return;
+/* One success is not enough: a claim that keeps failing is followed by a refund that works. */
+static void note_recovery(mq_link *self) {
+  if (!self->failures || !self->has_succeeded || !mq_host_is_due(self->host, self->well_at)) return;
   self->failures = 0;
   mq_log_begin(&self->host->log, MQ_INFO, "database_ok");
   mq_log_text(&self->host->log, "connection", mq_slice_of(self->name));
@@ -74,7 +77,7 @@ static void step(mq_link *self) {
     mq_error *error = connection->error.code ? &connection->error : NULL;
     self->on_reply = NULL;
     if (error) mq_request_explain(error);
-    if (!error) note_success(self);
+    self->has_succeeded |= !error;
     on_reply(self->host, connection->results + self->first_result, error);
     mq_connection_clear(connection);
   }
@@ -98,12 +101,14 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
 
 bool mq_link_advance(mq_link *self) {
   mq_connection *connection = &self->connection;
+  note_recovery(self);
   if (connection->busy && mq_host_is_due(self->host, connection->deadline)) {
     step(self);
     mq_host_wake_at(self->host, 0);
   }
   if (connection->busy || !mq_host_is_due(self->host, self->resume_at)) return false;
-  if (connection->pg) return true;
+  if (connection->pg && self->opened_at > self->host->lease.demoted_at) return true;
+  mq_link_close(self);
   mq_connection_open(connection, self->conninfo, true,
                      mq_now() + fmax(self->timeout, CONNECT_TIMEOUT));
   step(self);

@@ -27,7 +27,9 @@ typedef struct {
   int polled; /* its descriptor */
   mq_on_reply *on_reply;
   int first_result;
-  int failures; /* since the last success */
+  int failures;       /* since it was last well */
+  double well_at;     /* unless it fails again first */
+  bool has_succeeded; /* since the last failure */
   double resume_at;
   double opened_at;
 } mq_link;

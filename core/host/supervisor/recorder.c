@@ -80,9 +80,8 @@ static void take_back(mq_host *host, const mq_error *error) {
     if (mq_is_refusal(error) && strncmp(error->sqlstate, "42", 2) != 0) simplify(job, error);
     mq_log_job(&host->log, MQ_WARN, "unrecorded", job);
     mq_log_end(&host->log, mq_slice_of(error->message));
+    if (self->is_retrying || !self->refused.first) self->retry_at = mq_now() + RETRY_REFUSED;
     mq_jobs_append(&self->refused, job);
-    self->retry_at = mq_now() + RETRY_REFUSED;
-    self->batch_size = LARGEST_BATCH;
     return;
   }
   self->batch_size = (self->writing.count + 1) / 2;
@@ -113,6 +112,7 @@ static void on_written(mq_host *host, PGresult *const *results, const mq_error *
 static void write_batch(mq_recorder *self, mq_jobs *source, int most) {
   mq_parameters complete = {0};
   mq_parameters settle = {0};
+  self->is_retrying = source == &self->refused;
   for (size_t bytes = 0;
        source->first && self->writing.count < most && bytes < LARGEST_BATCH_BYTES;) {
     mq_job *job = mq_jobs_remove(source, source->first);

@@ -14,6 +14,7 @@ typedef struct {
   mq_jobs refused; /* each failed by itself, and is tried again alone */
   int batch_size;
   double retry_at;
+  bool is_retrying; /* the write is of a refused one */
   bool has_progress;
   bool resends_progress;
   double progress_at;
