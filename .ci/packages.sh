@@ -23,6 +23,7 @@ test    lua-luv               has_module luv
 test    lua-socket            has_module socket
 test    pgbouncer             has_program pgbouncer
 test    openssl               has_program openssl
+test    faketime              has_program faketime
 lint    clang-format          has_program clang-format
 lint    clang-tidy            has_program clang-tidy
 lint    lua-check             has_program luacheck

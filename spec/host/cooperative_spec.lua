@@ -1,0 +1,136 @@
+local http_server = require "spec.support.http_server"
+local scene = require "spec.support.scene"
+
+local s
+before_each(function()
+  s = scene.new()
+end)
+
+local function cooperative(body, settings)
+  local source = "return { cooperative = true, %s run = function(task)\n%s\nreturn pid() end }"
+  return { feed = source:format(settings or "", body) }
+end
+
+local function runners()
+  return s:value "select count(distinct result) from moonq.tasks"
+end
+
+describe("cooperative tasks share one runner", function()
+  it("while they wait in moonq.sleep", function()
+    s:enqueue_series("feed", 300)
+    s:start(cooperative [[note "began" hold "end"]], "--concurrency", 300)
+    s:await_notes("began", 300)
+    s:open "end"
+    assert.same({ "done 1: 300", 1 }, { s:settle(), runners() })
+  end)
+
+  it("while they wait in moonq.http", function()
+    local server = http_server.start "return function() return { hold = true } end"
+    s:enqueue_series("feed", 30)
+    local request = ([[assert(require("moonq.http").request { url = %q })]]):format(server.url)
+    s:start(cooperative(request), "--concurrency", 30)
+    server:wait_for_requests(30)
+    server:release()
+    assert.same({ "done 1: 30", 1 }, { s:settle(), runners() })
+  end)
+
+  it("and eight connections, while they wait in task.db", function()
+    local lock = s:transaction "select pg_advisory_xact_lock(7)"
+    s:enqueue_series("feed", 40)
+    s:start(
+      cooperative [[
+      note "began"
+      local sql = "select pg_backend_pid() as pid, pg_advisory_xact_lock_shared(7)::text"
+      note("backends", task.db:query(sql)[1].pid)]],
+      "--concurrency",
+      40
+    )
+    s:await_notes("began", 40)
+    s:await_value(
+      8,
+      [[
+      select count(*) from pg_stat_activity
+      where datname = current_database() and wait_event = 'advisory']]
+    )
+    lock:query "commit"
+    assert.same({ "done 1: 40", 1 }, { s:settle(), runners() })
+    assert.equal(
+      8,
+      s:value("select count(distinct p) from unnest($1::int[]) p", s:notes "backends")
+    )
+  end)
+end)
+
+describe("a cooperative task", function()
+  local STUCK = {
+    ["waits"] = "moonq.sleep(600)",
+    ["waits for the database"] = "task.db:query 'select pg_sleep(600)'",
+    ["spins"] = "while true do pcall(function() while true do end end) end",
+  }
+
+  -- Its neighbours are enqueued once it is stuck or after it, so their own time doesn't run out.
+  local function stuck_among_neighbours(code, settings)
+    local body = [[if task.payload == "stuck" then note "stuck" hold "go" %s end
+      note "began" hold "end"]]
+    local id = s:enqueue("feed", "stuck", { max_attempts = 1 })
+    s:start(cooperative(body:format(code), settings))
+    return id, s:await_notes("stuck")[1]
+  end
+
+  local function neighbours_are_spared(runner, tally)
+    s:open "end"
+    assert.equal(tally, s:settle())
+    assert.same({ runner, runner, runner }, s:notes "began")
+    assert.equal(runner, s:value "select distinct result from moonq.tasks where status = 'done'")
+  end
+
+  for how, code in pairs(STUCK) do
+    it(("that %s is cancelled without harm to its neighbours"):format(how), function()
+      local id, runner = stuck_among_neighbours("note 'going' " .. code)
+      s:enqueue_series("feed", 3)
+      s:await_notes("began", 3)
+      s:open "go"
+      s:await_notes "going"
+      s.q:cancel(id)
+      s:await_value(0, "select count(*) from moonq._stopping")
+      neighbours_are_spared(runner, "cancelled 1: 1, done 1: 3")
+    end)
+
+    it(("that %s times out without harm to its neighbours"):format(how), function()
+      local id, runner = stuck_among_neighbours(code, "timeout = 1.5,")
+      s:await_value(true, "select now() > started_at + interval '0.9 s' from moonq.tasks")
+      s:enqueue_series("feed", 3)
+      s:open "go"
+      s:await(id, "error")
+      neighbours_are_spared(runner, "done 1: 3, error 1: 1")
+      assert.equal("timeout", s:kinds())
+      assert.matches("feed.lua:2", s:failures(id)[1].traceback)
+    end)
+  end
+
+  local FATAL = {
+    ["exits"] = { "os.exit(1)", "crash" },
+    ["eats memory"] = { "local t = {} while true do t[#t + 1] = ('x'):rep(1e5) end", "memory" },
+    ["hangs in C"] = { "require('socket').sleep(600)", "timeout", "timeout = 1," },
+  }
+  for how, case in pairs(FATAL) do
+    it(("that %s is the only one to run out of attempts"):format(how), function()
+      s:enqueue_series("feed", 3)
+      local id = s:enqueue("feed", "guilty")
+      s:start(
+        cooperative(
+          ([[if task.payload == "guilty" then
+          hold "go" io.open(NOTES .. "end.open", "w"):close() %s
+        end
+        note "began" hold "end"]]):format(case[1]),
+          'max_attempts = 1, memory = "32MB",' .. (case[3] or "")
+        )
+      )
+      s:await_notes("began", 3)
+      s:open "go"
+      assert.equal("done 1: 3, error 1: 1", s:settle())
+      assert.matches(case[2] .. "$", s:kinds(id))
+      assert.equal(6, #s:notes "began")
+    end)
+  end
+end)
