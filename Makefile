@@ -90,7 +90,7 @@ demo:
 	+@$(SUBMAKE) all
 	@$(SPEC_ENV) sh spec/support/demo.sh
 
-# Takes SEED=N and TASKS=N.
+# Takes SEED=N, TASKS=N and FENCING=off.
 chaos:
 	@$(PACKAGES) build server test
 	+@$(SUBMAKE) all

@@ -4,10 +4,11 @@
 local cleanup = require "spec.support.cleanup"
 local core = require "moonq.core"
 local eventually = require "spec.support.eventually"
+local scale = require "spec.bench.scale"
 local scratch = require "spec.support.scratch"
 local web = require "spec.support.web"
 
-local TASKS, ROUNDS = 2000000, 4
+local TASKS, ROUNDS = scale(2000000), 4
 local FILL = scratch.read(assert(package.searchpath("spec.bench.dashboard", "?.sql")))
 
 -- stylua: ignore

@@ -8,6 +8,9 @@
 --   link:lose_reply("COMMIT")          -- once: the server does it, then the connection closes
 --   link:lose_reply("COMMIT", "hang")  -- the same, but the connection goes silent
 --   link:wait_for_lost_reply()
+--   link:hold("COMMIT")                -- this and all after it wait, even if the client dies
+--   link:held()                        -- how many connections have been held so far
+--   link:deliver()                     -- the server gets what was held, and holding ends
 --   link:restore()                     -- ends the rules; what went silent stays so, until drop()
 --
 -- A silent connection passes nothing either way, not even its closing.
@@ -44,6 +47,18 @@ end
 
 function Proxy:wait_for_lost_reply(timeout)
   self.process:wait_for(("lost reply %d\n"):format(self.losses), timeout)
+end
+
+function Proxy:hold(pattern)
+  command(self, "hold", pattern)
+end
+
+function Proxy:held()
+  return select(2, self.process.stdout:gsub("holding\n", ""))
+end
+
+function Proxy:deliver()
+  command(self, "deliver")
 end
 
 function Proxy:restore()

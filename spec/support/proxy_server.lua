@@ -7,7 +7,7 @@ local READY_FOR_QUERY = "Z%z%z%z\5[ITE]$"
 local REMEMBERED_BYTES = 64 * 1024
 
 local upstream_port = tonumber(arg[1])
-local links, swallowed, traps, losses = {}, {}, {}, 0
+local links, swallowed, traps, holds, losses = {}, {}, {}, {}, 0
 
 local function close(link)
   if links[link] then
@@ -57,18 +57,37 @@ local function on_reply(link, data)
   end
 end
 
+local function pass_on_closing(link, to)
+  local function finish()
+    close(link)
+  end
+  if not link.silent and not to:shutdown(finish) then
+    finish()
+  end
+end
+
+local function apply_holding(link, data)
+  for _, pattern in ipairs(holds) do
+    if not link.held and data:find(pattern) then
+      link.held = {}
+      print("holding")
+    end
+  end
+end
+
 local function relay(link, from, to, on_data)
   from:nodelay(true)
   from:read_start(function(_, data)
-    if data then
+    if data and from == link.client then
+      apply_holding(link, data)
+    end
+    if link.held and from == link.client then
+      link.has_hung_up = not data
+      table.insert(link.held, data)
+    elseif data then
       on_data(link, data)
-    elseif not link.silent then
-      local function finish()
-        close(link)
-      end
-      if not to:shutdown(finish) then
-        finish()
-      end
+    else
+      pass_on_closing(link, to)
     end
   end)
 end
@@ -107,6 +126,23 @@ end
 
 function commands.hang_on_reply(pattern)
   table.insert(traps, { pattern = pattern })
+end
+
+function commands.hold(pattern)
+  table.insert(holds, pattern)
+end
+
+function commands.deliver()
+  holds = {}
+  for link in pairs(links) do
+    if link.held then
+      on_request(link, table.concat(link.held))
+      link.held = nil
+      if link.has_hung_up then
+        pass_on_closing(link, link.server)
+      end
+    end
+  end
 end
 
 function commands.restore()

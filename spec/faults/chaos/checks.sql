@@ -1,0 +1,83 @@
+-- Each check is a sentence, and a query for the rows that contradict it.
+
+-- CHECK the storm gave every other check something to judge
+select missing from unnest(array[
+  'plain', 'transactional', 'cooperative', 'serial', 'limited', 'paced', 'workflow', 'child',
+  'tick', 'committed', 'rolled back', 'lost', 'error'
+]) missing
+except (select type from runs union select event from notes union select kind from moonq.failures);
+
+-- CHECK no committed task was lost
+select task from notes where event = 'committed' union select task from promised
+except select task from runs join moonq.tasks on id = task where returned;
+
+-- CHECK no task that was rolled back ran
+select task from runs where type not in ('child', 'tick') except select task from promised
+union (select task from notes where event = 'rolled back' intersect select task from runs);
+
+-- CHECK no task is stuck or failed
+select id, type, status, attempt, _wait, error from moonq.tasks, storm
+where status <> 'done' and not (type = 'tick' and coalesce(_scheduled_at, run_at) > ended_at);
+
+-- CHECK no two attempts of a task overlapped
+select * from (
+  select task, type, began, lag(seen) over (partition by task order by began) as other_seen
+  from runs
+) r where began < other_seen;
+
+-- CHECK every result is that of its task's last attempt
+select id, t.type, result, run from moonq.tasks t left join last_runs on task = id
+where status = 'done' and (returned and (result ->> 'run')::bigint = run) is not true;
+
+-- CHECK transactional effects happened exactly once
+select task, count(e.name) from (select task from promised where type = 'transactional') p
+full join (select * from effects where name = 'only') e using (task)
+group by task having count(e.name) <> 1 or count(p.task) <> 1;
+
+-- CHECK transaction steps happened exactly once
+select task, array_agg(name) from promised left join effects using (task) where type = 'workflow'
+group by task having array_agg(name order by name) is distinct from '{first, second}';
+
+-- CHECK workflows kept their steps, slept, and heard their children and their signal
+select task, a.detail, b.detail from effects a join effects b using (task)
+where a.name = 'first' and b.name = 'second' and (
+  a.detail -> 'began' = b.detail -> 'began' and (b.detail ->> 'slept')::float8 >= 0.2
+  and b.detail ->> 'heard' = 'left right committed'
+) is not true;
+
+-- CHECK each child was spawned once
+select payload from runs where type = 'child' group by payload having count(distinct task) > 1;
+
+-- CHECK no task started before those that it came after had ended
+select p.task, needed.task as needed from promised p join runs using (task)
+cross join unnest(p.needs) need left join last_runs needed on needed.task = need
+where (needed.returned and needed.seen < runs.began) is not true;
+
+-- CHECK tasks with a serial key ran one at a time, in order
+select * from (
+  select key, task, began, payload -> 'n' as n,
+    lag(seen) over line as other_seen, lag(payload -> 'n') over line as other_n
+  from runs where type = 'serial' window line as (partition by key order by began)
+) r where began < other_seen or n < other_n;
+
+-- CHECK no concurrency limit was exceeded
+select * from crowds where in_all > 3 or of_tenant > 2;
+
+-- CHECK no rate limit was exceeded
+select * from (
+  select not_after, count(*) over four as claims, not_after - min(not_before) over four as span
+  from paced_claims window four as (order by not_after rows 3 preceding)
+) c where claims = 4 and span < interval '50 ms';
+
+-- CHECK each tick fired once
+-- The first may be passed over for a later one, as missed ticks are.
+select name, tick, count(distinct task) from (
+  select name, first_tick, generate_series(first_tick, ended_at, '1 minute') as tick
+  from schedules, storm
+) due full join (
+  select payload ->> 'schedule' as name, scheduled_at as tick, task from runs, storm
+  where type = 'tick' and scheduled_at <= ended_at
+) fired using (name, tick)
+group by name, tick, first_tick
+having first_tick is null or count(distinct task) > 1 or count(task) = 0
+  and (tick > first_tick or first_tick + interval '1 minute' > (select ended_at from storm));

@@ -1,0 +1,24 @@
+-- Makes tables of the diaries, which are in `diary`, an entry a row.
+create table notes as select n.* from diary, jsonb_to_record(entry) as n (
+  event text, task uuid, run bigint, at float8, type text, payload jsonb,
+  scheduled_at timestamptz
+);
+
+-- A run was surely going on from `began` to `seen`.
+create table runs as
+select s.task, run, s.type, s.payload, s.payload ->> 'key' as key,
+  s.scheduled_at, s.at as began, r.seen, r.returned
+from notes s join (
+  select run, max(at) as seen, bool_or(event = 'return') as returned from notes group by run
+) r using (run)
+where s.event = 'start';
+
+create table last_runs as select distinct on (task) * from runs order by task, began desc;
+
+-- How many limited tasks were running at each moment when that changed.
+create table crowds as
+select task, at, sum(change) over (order by at, change) as in_all,
+  sum(change) over (partition by key order by at, change) as of_tenant
+from runs, lateral (values (began, 1), (seen, -1)) edge (at, change) where type = 'limited';
+
+analyze;

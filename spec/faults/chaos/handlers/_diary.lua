@@ -1,0 +1,50 @@
+-- Each process appends what it does to a file of its own, timed by the clock since boot. This is
+-- the evidence that owes nothing to the queue.
+local core = require "moonq.core"
+local json = require "moonq.json"
+local moonq = require "moonq"
+
+local diary = {}
+
+local PULSE = 0.05
+
+local file
+
+function diary.note(entry)
+  file = file or assert(io.open(os.getenv("CHAOS_DIARY") .. "/" .. core.random_id(), "a"))
+  entry.at = core.now()
+  assert(file:write(json.encode(entry), "\n")):flush()
+end
+
+-- Makes a handler whose runs are noted. One that is killed leaves no last note, so `linger` keeps
+-- noting that it is alive. The result names the run that returned it.
+function diary.handler(handler)
+  local body = handler.run
+  handler.max_attempts, handler.backoff = 1000, 0.05
+  function handler.run(task)
+    local run = core.random_id()
+    local function note(event)
+      diary.note { event = event, task = task.id, run = run }
+    end
+    local function linger(seconds)
+      for _ = 1, math.ceil(seconds / PULSE) do
+        moonq.sleep(math.min(seconds, PULSE))
+        note("alive")
+      end
+    end
+    diary.note {
+      event = "start",
+      task = task.id,
+      run = run,
+      type = task.type,
+      payload = task.payload,
+      scheduled_at = task.scheduled_at,
+    }
+    local value = body and body(task, linger)
+    note("return")
+    return { run = run, value = value }
+  end
+  return handler
+end
+
+return diary

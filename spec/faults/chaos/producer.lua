@@ -1,0 +1,108 @@
+-- An application that enqueues all through the storm: producer.lua NUMBER SEED TASKS SECONDS.
+-- It commits about TASKS tasks in SECONDS, rolls some more back, and notes what it was told.
+local core = require "moonq.core"
+local diary = require "spec.faults.chaos.handlers._diary"
+local errors = require "moonq.internal.errors"
+local moonq = require "moonq"
+
+local NUMBER, SEED = math.tointeger(arg[1]), math.tointeger(arg[2])
+local TASKS, SECONDS = tonumber(arg[3]), tonumber(arg[4])
+
+-- With a task that comes after some of these, a batch has 100.
+local BATCH = 100
+local MIX = {
+  { "plain", 55 },
+  { "cooperative", 14 },
+  { "transactional", 10 },
+  { "serial", 10 },
+  { "limited", 5 },
+  { "paced", 4 },
+  { "workflow", 1 },
+}
+
+local PROMISE = "insert into promised select unnest($1::uuid[]), unnest($2::text[]), $3::uuid[]"
+local SIGNAL = [[
+  with due as (delete from unsignalled where producer = $1 returning task)
+  select moonq.signal(task, 'go', to_jsonb($2::text)) from due]]
+
+local q, count, earlier = nil, 0, {}
+
+-- A serial key belongs to one producer, so `n` gives the order of its line.
+local function new_task(type)
+  count = count + 1
+  local task = { type = type, payload = { n = count } }
+  if type == "serial" then
+    task.serial_key = ("line %d.%d"):format(NUMBER, math.random(4))
+  elseif type == "limited" then
+    task.limit_key = "tenant " .. math.random(2)
+  elseif type == "plain" then
+    task.priority = math.random(0, 1)
+  end
+  task.payload.key = task.serial_key or task.limit_key
+  return task
+end
+
+local function enqueue_batch(tx)
+  local tasks, types = {}, {}
+  for _, share in ipairs(MIX) do
+    for _ = 1, share[2] do
+      table.insert(tasks, new_task(share[1]))
+      table.insert(types, share[1])
+    end
+  end
+  local ids = tx:enqueue_many(tasks)
+  tx:query(PROMISE, ids, types, nil)
+  tx:query("insert into unsignalled values ($1, $2)", ids[#ids], NUMBER)
+  local needs = { ids[math.random(#ids)], ids[math.random(#ids)], earlier[math.random(#ids)] }
+  local dependant = tx:enqueue("plain", { n = 1 }, { after = needs })
+  tx:query(PROMISE, { dependant }, { "plain" }, needs)
+  table.insert(ids, dependant)
+  return ids
+end
+
+-- Returns whether the transaction reached its end. If not, only `promised` knows if it committed.
+local function attempt(body)
+  q = q or moonq.connect(os.getenv("DATABASE_URL"))
+  local ok, problem = false, nil
+  if q then
+    ok, problem = pcall(q.transaction, q, body)
+  end
+  if problem and not (errors.is(problem) and problem.code == "connection") then
+    error(problem, 0)
+  elseif not ok then
+    moonq.sleep(0.05)
+  end
+  return ok
+end
+
+local function produce(fate, has_schedule)
+  local ids
+  local has_ended = attempt(function(tx)
+    tx:query(SIGNAL, NUMBER, fate)
+    ids = enqueue_batch(tx)
+    if has_schedule then
+      tx:query("select add_schedule($1)", ("schedule %d.%d"):format(NUMBER, count))
+    end
+    moonq.sleep(math.random() * 0.02) -- so that other transactions overtake this one
+    return nil, fate == "rolled back" and fate or nil
+  end)
+  for _, id in ipairs(has_ended and ids or {}) do
+    diary.note { event = fate, task = id }
+  end
+  earlier = has_ended and fate == "committed" and ids or earlier
+  return has_ended
+end
+
+math.randomseed(SEED, NUMBER)
+local started_at, batches = core.now(), math.ceil(TASKS / BATCH)
+for batch = 1, batches do
+  moonq.sleep(math.max(0, started_at + SECONDS * (batch - 1) / batches - core.now()))
+  repeat
+  until batch % 5 ~= 2 or produce("rolled back", true)
+  repeat
+  until produce("committed", batch % 5 == 1)
+end
+repeat
+until attempt(function(tx)
+  tx:query(SIGNAL, NUMBER, "committed")
+end)

@@ -1,0 +1,25 @@
+-- What the application writes in the same transactions as its tasks. Nothing is unique, so that
+-- whatever happens twice shows.
+create table promised (task uuid, type text, needs uuid[]);
+create table unsignalled (task uuid, producer integer);
+create table schedules (name text, first_tick timestamptz);
+create table effects (task uuid, name text, detail jsonb);
+
+-- A rate limit counts claims, which a frozen host's handlers may follow only much later. So this
+-- records two moments between which each claim was made.
+create table paced_claims (not_before timestamptz, not_after timestamptz);
+create function note_claim() returns trigger language plpgsql as $$
+begin
+  insert into public.paced_claims values (statement_timestamp(), clock_timestamp());
+  return null;
+end $$;
+create trigger note_claim after update on moonq.tasks for each row
+when (new.type = 'paced' and new.status = 'running' and old.status <> 'running')
+execute function note_claim();
+
+-- Ticks are a minute apart, so a new schedule starts one behind, for the hosts to race for at once.
+create function add_schedule(label text) returns void language sql as $$
+  select moonq.schedule(label, '* * * * *', 'tick', jsonb_build_object('schedule', label));
+  update moonq._schedules set next_at = next_at - interval '1 minute' where name = label;
+  insert into schedules select name, next_at from moonq._schedules where name = label;
+$$;
