@@ -58,7 +58,8 @@ describe("the dashboard in Chromium", function()
   it("carries a search on until it has found all matches, and cancels them", function()
     q:query [[
       insert into moonq.tasks (type)
-      select case when n % 30000 = 1 then 'rare' else 'common' end from generate_series(1, 90000) n]]
+      select case when n % 30000 = 1 then 'rare' else 'common' end
+      from generate_series(1, 90000) n]]
     page:visit(web.start(db).url .. "/tasks")
     page:type("[name=type]", "rare\n")
     page:shows("#tasks tr:nth-child(3):last-child", "rare")

@@ -6,7 +6,8 @@ local web = require "spec.support.web"
 -- Several stretches of each status, with long and short runs of equal keys and some null ones.
 local FILL = [[
   set session_replication_role = replica;
-  insert into moonq.tasks (type, queue, status, priority, limit_key, _wait, error, finished_at, parent_id)
+  insert into moonq.tasks
+    (type, queue, status, priority, limit_key, _wait, error, finished_at, parent_id)
   select case when n % 41 = 0 then 'rare' else 'type' || n % 3 end,
     case when n % 37 = 0 then 'small' else 'queue' || n % 2 end,
     status, n % 5, nullif(n % 7, 0),

@@ -126,7 +126,8 @@ describe("moonq web", function()
     local reader = { url = db:url_with { user = role } }
     local site = web.start(reader, "--read-only")
     site:shows("/queues", "feed")
-    for _, path in ipairs { "/metrics", "/tasks/" .. id, "/api/tasks/" .. id, table.unpack(PAGES) } do
+    local paths = { "/metrics", "/tasks/" .. id, "/api/tasks/" .. id, table.unpack(PAGES) }
+    for _, path in ipairs(paths) do
       assert.not_matches('method="post"', site:body(path))
     end
     assert.equal("", site.process.stderr)

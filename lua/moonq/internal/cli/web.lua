@@ -1,6 +1,5 @@
 --- moonq web
 local database = require "moonq.internal.cli.database"
-local options = require "moonq.internal.options"
 local terminal = require "moonq.internal.cli.terminal"
 local usage = require "moonq.internal.cli.usage"
 local web = require "moonq.internal.web"

@@ -13,7 +13,7 @@ local terminal = require "moonq.internal.cli.terminal"
 local figures = {}
 
 figures.STATUSES = { "running", "waiting", "error", "cancelled", "pending", "done" }
-figures.MOST_LANES, figures.MOST_FAILURES = 300, 10000
+figures.MOST_LANES, figures.MOST_FAILURES = 200, 10000
 
 local PATIENCE = 0.04 -- how long a request waits for a figure
 local LEAST_TIMEOUT = 30

@@ -76,8 +76,9 @@ end
 ---@param site moonq.Site
 ---@param signals integer
 local function run(server, site, signals)
-  local in_hand, stop_by, pump = 0, nil, nil
-  pump = loop.spawn(function()
+  local in_hand, stop_by = 0, nil
+  loop.spawn(function()
+    local pump = assert(loop.fiber())
     while true do
       local descriptor, events, timeout = server:run()
       for id, method, target, body, headers in server.take, server do

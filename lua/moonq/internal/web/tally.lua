@@ -4,12 +4,15 @@
 --- outcomes since the last, in cells of a few seconds. It goes back as far as an open transaction
 --- could still commit into, and adds only what a cell has gained. So a late commit counts once, and
 --- neither pruning nor a retry ever makes a counter fall.
+local loop = require "moonq.internal.loop"
+
 local tally = {}
 
 --- The upper bounds of the histograms' buckets, in seconds.
 tally.BOUNDS = { 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800, 3600 }
 
-local CELL, SLACK, LATEST_COMMIT, MOST_LANES = 5, 2, 900, 300
+local CELL, SLACK, LATEST_COMMIT, MOST_LANES = 5, 2, 900, 200
+local ROWS_IN_A_TURN = 1000 -- so that requests are served meanwhile
 local EMPTY = { count = 0, sum = 0 }
 
 ---@class moonq.TallyLane
@@ -48,7 +51,10 @@ end
 ---@param rows table[] of sql/tally.sql
 local function add_gains(self, rows)
   local cells = {}
-  for _, row in ipairs(rows) do
+  for i, row in ipairs(rows) do
+    if i % ROWS_IN_A_TURN == 0 then
+      loop.sleep(0)
+    end
     local label = row.label or row.bucket
     local key = table.concat({ row.cell, row.queue, row.type, row.measure, label }, "\0")
     local before = self.cells[key] or EMPTY
