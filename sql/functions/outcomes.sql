@@ -28,7 +28,7 @@ begin
   end if;
 end $$;
 
--- What follows when tasks finish in any way but `_complete`, which does the same without a lookup.
+-- What follows when tasks finish in any way but `_mark_done`, which does the same without a lookup.
 create or replace function moonq._finished(ids uuid[]) returns void
 language plpgsql as $$
 begin
@@ -70,10 +70,10 @@ begin
   );
 end $$;
 
--- running -> done. `freed` says that other tasks may have become ready.
-create or replace function moonq._complete(
+-- running -> done. Returns how many it moved. `freed` says that other tasks may have become ready.
+create or replace function moonq._mark_done(
   ids uuid[], tokens bigint[], results jsonb[], user_messages text[],
-  out fenced uuid[], out freed boolean
+  out moved integer, out freed boolean
 ) language plpgsql as $$
 declare
   moment constant timestamptz := clock_timestamp();
@@ -93,17 +93,33 @@ begin
   select array_agg(id), array_agg(serial_key) filter (where serial_key is not null),
     array_agg(coalesce(limit_key, '')) filter (where _limited)
   into done, lines, tenants from completed;
-
-  freed := moonq._tell_dependants(done);
-  perform moonq._tell_watchers(done);
-  if lines is not null or tenants is not null then
+  moved := coalesce(cardinality(done), 0);
+  freed := lines is not null or tenants is not null;
+  if freed then
     perform moonq._vacate(lines, tenants);
-    freed := true;
   end if;
-  if cardinality(done) is distinct from cardinality(ids) then
+
+  -- The ids are in order, so one look at their range mostly shows that nobody has to be told.
+  if current_setting('transaction_isolation') <> 'read committed'
+    or exists (select from moonq._dependencies where needs_id between done[1] and done[moved])
+    or exists (select from moonq._watchers where task_id between done[1] and done[moved])
+  then
+    freed := moonq._tell_dependants(done) or freed;
+    perform moonq._tell_watchers(done);
+  end if;
+end $$;
+
+create or replace function moonq._complete(
+  ids uuid[], tokens bigint[], results jsonb[], user_messages text[],
+  out fenced uuid[], out freed boolean
+) language plpgsql as $$
+declare
+  marked constant record := moonq._mark_done(ids, tokens, results, user_messages);
+begin
+  if marked.moved < cardinality(ids) then
     fenced := moonq._turn_away(ids, tokens);
-    freed := true;
   end if;
+  freed := marked.freed or marked.moved < cardinality(ids);
 end $$;
 
 -- Locks a task for the attempt that holds it, or aborts the transaction.
@@ -122,9 +138,14 @@ end $$;
 -- The last statement of a transactional handler: without the claim, its writes must not commit.
 create or replace function moonq._commit(task uuid, token bigint, result jsonb, user_message text)
 returns boolean language plpgsql as $$
+declare
+  marked constant record :=
+    moonq._mark_done(array[task], array[token], array[result], array[user_message]);
 begin
-  perform moonq._hold(task, token);
-  return (moonq._complete(array[task], array[token], array[result], array[user_message])).freed;
+  if marked.moved = 0 then
+    perform moonq._hold(task, token); -- which raises
+  end if;
+  return marked.freed;
 end $$;
 
 -- running -> anything but done. Each outcome has an id, a token and a verdict:
