@@ -30,6 +30,10 @@ void mq_request_explain(mq_error *error) {
     mq_error_set(error, MQ_ERROR_SCHEMA,
                  "the database's moonq schema is missing or too old: run `moonq migrate` (%s)",
                  cause.message);
-    memcpy(error->sqlstate, cause.sqlstate, sizeof cause.sqlstate);
+  } else if (!strcmp(cause.sqlstate, "42501")) {
+    mq_error_set(error, MQ_ERROR_SQL,
+                 "%s: the schema's owner gives a role its job, as in moonq.grant(role, 'worker')",
+                 cause.message);
   }
+  memcpy(error->sqlstate, cause.sqlstate, sizeof cause.sqlstate);
 }

@@ -130,7 +130,7 @@ static void start_health(mq_host *self) {
   const char *problem = mq_health_start(&self->health, host, port);
   self->health.slots = self->settings->concurrency;
   if (problem) {
-    mq_log_say(&self->log, MQ_ALERT, "failed", "--health cannot listen on %s:%s: %s", host, port,
+    mq_log_say(&self->log, MQ_ALERT, "exiting", "--health cannot listen on %s:%s: %s", host, port,
                problem);
     mq_host_fail(self, NULL);
   } else {

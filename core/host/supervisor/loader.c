@@ -1,7 +1,7 @@
 #include "host/supervisor/host.h"
 
 static void refuse(mq_host *host, mq_slice why) {
-  mq_log_begin(&host->log, MQ_ALERT, host->handlers ? "reload_failed" : "failed");
+  mq_log_begin(&host->log, MQ_ALERT, host->handlers ? "reload_failed" : "exiting");
   mq_log_end(&host->log, why);
   if (!host->handlers) mq_host_fail(host, NULL);
 }
