@@ -1,4 +1,5 @@
 local http_server = require "spec.support.http_server"
+local process = require "spec.support.process"
 local scene = require "spec.support.scene"
 
 local s
@@ -133,4 +134,20 @@ describe("a cooperative task", function()
       assert.equal(6, #s:notes "began")
     end)
   end
+end)
+
+describe("the tasks of a shared runner that died", function()
+  it("don't all get a process at once, and hold up no other task meanwhile", function()
+    s:enqueue_series("feed", 60)
+    local handlers = cooperative [[note "began" hold "end"]]
+    handlers.other = scene.EMPTY
+    local worker = s:start(handlers, "--concurrency", 100)
+    process.kill(s:await_notes("began", 60)[1], "KILL")
+    s:await_notes("began", 60 + 32)
+    s:await(s:enqueue "other", "done")
+    s:await_value(true, "select now() > max(started_at) + interval '0.5 s' from moonq.tasks")
+    assert.is_true(#worker:children() <= 40, #worker:children() .. " runners")
+    s:open "end"
+    assert.equal("done 1: 61", s:settle())
+  end)
 end)

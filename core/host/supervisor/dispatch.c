@@ -1,6 +1,6 @@
 #include "host/supervisor/host.h"
 
-enum { MOST_STARTING = 4, LARGEST_BATCH = 1 << 20 };
+enum { MOST_STARTING = 4, MOST_ALONE = 32, LARGEST_BATCH = 1 << 20 };
 
 /* A batch is short enough that others rarely stand idle for it. A quick job waits for a busy runner
  * about as long as a new one takes to start. */
@@ -85,13 +85,24 @@ static void provide_for(mq_host *host, const mq_job *job, int nth, int running) 
   if (!is_quick || mq_host_is_due(host, job->since + SPAWN_AFTER)) spawn(host, shared_type);
 }
 
+/* The thousand tasks of a shared runner that died must not become a thousand processes. */
+static bool must_wait_to_be_alone(const mq_host *host, const mq_job *job) {
+  if (!job->type->is_cooperative || !job->task.alone) return false;
+  int alone = 0;
+  for (const mq_child *child = host->children; child; child = child->next)
+    alone += !child->shared_type && child->jobs.first && child->jobs.first->type->is_cooperative;
+  return alone >= MOST_ALONE;
+}
+
 /* A job that has no runner yet keeps a slot, so that none of lower priority takes it. */
 static void fill_slots(mq_host *host) {
   int running = mq_dispatch_load(host).running;
   int unserved = 0;
   for (mq_job *job = host->ready.first; job && running + unserved < host->settings->concurrency;) {
     mq_child *child = find_runner(host, shared_type_of(job));
-    if (child) {
+    if (must_wait_to_be_alone(host, job)) {
+      job = job->next;
+    } else if (child) {
       job = give_batch(host, child, job);
       running++;
     } else {
