@@ -66,6 +66,20 @@ describe("an outcome", function()
   end)
 end)
 
+describe("large results", function()
+  it("don't pile up in the host while the database is slow to take them", function()
+    s.db:psql [[
+      create function dawdle() returns trigger language plpgsql
+      as 'begin perform pg_sleep(600); return new; end';
+      create trigger dawdle before update on moonq.tasks
+      for each row when (new.status = 'done') execute function dawdle()]]
+    s:enqueue_series("large", 200)
+    s:start({ large = "return function() moonq.sleep(0.02) return ('x'):rep(1e6) end" })
+    s:await_value(true, "select max(started_at) < now() - interval '1 s' from moonq.tasks")
+    assert.is_true(s:value "select count(*) < 60 from moonq.tasks where status = 'running'")
+  end)
+end)
+
 describe("a claim that the database refuses", function()
   it("is reported once, and tried again until it works", function()
     s.db:psql [[

@@ -8,6 +8,7 @@ mq_job *mq_job_new(const mq_task *task, int64_t token) {
   memcpy(job->record, task->record.data, task->record.length);
   mq_task_read(&(mq_slice){job->record, task->record.length}, &job->task);
   job->outcome = (mq_outcome){.id = job->task.id, .token = token, .delay = NAN, .progress = NAN};
+  job->bytes = task->record.length;
   job->took = NAN;
   job->stopped = MQ_NO_VERDICT;
   return job;
@@ -24,7 +25,7 @@ static void insert_after(mq_jobs *self, mq_job *previous, mq_job *job) {
   *(previous ? &previous->next : &self->first) = job;
   *(job->next ? &job->next->previous : &self->last) = job;
   self->count++;
-  self->bytes += job->task.record.length;
+  self->bytes += job->bytes;
 }
 
 void mq_jobs_append(mq_jobs *self, mq_job *job) {
@@ -37,7 +38,7 @@ mq_job *mq_jobs_remove(mq_jobs *self, mq_job *job) {
   if (job->previous) job->previous->next = job->next;
   if (job->next) job->next->previous = job->previous;
   self->count--;
-  self->bytes -= job->task.record.length;
+  self->bytes -= job->bytes;
   return job;
 }
 

@@ -13,6 +13,7 @@ typedef struct mq_job {
   mq_task task;
   struct mq_type *type; /* not to be used once it has an outcome */
   mq_outcome outcome;
+  size_t bytes; /* of its record and its result; changed only while it is in no list */
   uint64_t ticket;
   double since;       /* when it was claimed; in a shared runner, when its timeout began */
   double took;        /* NaN unless it ended by itself */

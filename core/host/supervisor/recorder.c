@@ -49,6 +49,7 @@ static void forget(mq_host *host, mq_job *job, bool is_fenced) {
 void mq_record(mq_host *host, mq_job *job, mq_verdict verdict) {
   job->outcome.verdict = verdict;
   job->type = NULL;
+  job->bytes += job->outcome.text.length + job->outcome.log.length;
   if (host->health.daemon) host->health.attempts[verdict]++;
   if (verdict != MQ_SNOOZE && (verdict < MQ_ERROR || verdict > MQ_CRASH)) job->outcome.delay = NAN;
   if (verdict == MQ_COMMITTED)
