@@ -29,9 +29,9 @@ async function openGraphile() {
       isAny(`graphile_worker._private_jobs where run_at <= now() and task_id =
                (select id from graphile_worker._private_tasks where identifier = 'plain')`),
     async work(concurrentJobs, plain) {
-      const batching = { localQueue: { size: 500 }, completeJobBatchDelay: 0, failJobBatchDelay: 0 };
-      const preset = { worker: { concurrentJobs, maxPoolSize: 25, ...batching } };
-      await run({ ...shared, noHandleSignals: true, taskList: { plain }, preset });
+      const delays = { completeJobBatchDelay: 0, failJobBatchDelay: 0 };
+      const worker = { concurrentJobs, maxPoolSize: 25, localQueue: { size: 500 }, ...delays };
+      await run({ ...shared, noHandleSignals: true, taskList: { plain }, preset: { worker } });
     },
   };
 }

@@ -30,9 +30,11 @@ local function kill(_, seat)
   seat.host:wait()
 end
 
-local function some_runner(seat, chance)
+-- Half of them, since any one is likely to be idle.
+local function some_runners(seat, chance)
   local runners = seat.host:children()
-  return runners[math.floor(chance * #runners) + 1]
+  local first = math.floor(chance * #runners / 2) + 1
+  return { table.unpack(runners, first, math.min(first + #runners // 2, #runners)) }
 end
 
 -- As often as not, for longer than a lease.
@@ -113,16 +115,17 @@ return {
     end,
   },
   {
-    "runner killed",
+    "runners killed",
     function(_, seat, chance)
-      local runner = some_runner(seat, chance)
-      return runner and process.kill(runner, "KILL")
+      for _, runner in ipairs(some_runners(seat, chance)) do
+        process.kill(runner, "KILL")
+      end
     end,
   },
   {
-    "runner frozen",
+    "runners frozen",
     function(world, seat, chance)
-      freeze(world, seat.host, { some_runner(seat, chance) }, chance)
+      freeze(world, seat.host, some_runners(seat, chance), chance)
     end,
   },
   {

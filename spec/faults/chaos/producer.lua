@@ -37,6 +37,8 @@ local function new_task(type)
     task.limit_key = "tenant " .. math.random(2)
   elseif type == "plain" then
     task.priority = math.random(0, 1)
+  elseif type == "transactional" then
+    task.priority = 2 -- so that a rescued one runs again soon, whatever the backlog
   end
   task.payload.key = task.serial_key or task.limit_key
   return task
