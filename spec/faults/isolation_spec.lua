@@ -105,6 +105,7 @@ describe("a runner that dies", function()
     exits = { "io.stderr:write 'last\\0words' os.exit(3)", "crash", "status 3.*last.*words" },
     segfaults = { "require('luv').kill(pid(), 'sigsegv')", "crash", "SIGSEGV" },
     eats = { "local t = {} while true do t[#t + 1] = ('x'):rep(1e5) end", "memory", "16 MB" },
+    nibbles = { "local t while true do t = { t } end", "memory", "16 MB" },
     -- The thread's Lua state has the C library's allocator, not the runner's.
     eats_in_c = {
       [[require("luv").new_thread(function()
@@ -134,9 +135,7 @@ describe("a runner that dies", function()
       assert.equal(death[2]:rep(3, " "), s:kinds())
       assert.equal(200, #s:notes "ran")
       assert.equal(1, s.q:get(held).result)
-      if name ~= "eats" then
-        assert.matches("quick.lua:%d", s:failures(id)[1].traceback)
-      end
+      assert.matches("quick.lua:%d", s:failures(id)[1].traceback)
     end)
   end
 

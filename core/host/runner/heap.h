@@ -2,12 +2,14 @@
 #ifndef MOONQ_HOST_RUNNER_HEAP_H
 #define MOONQ_HOST_RUNNER_HEAP_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct {
   size_t used;
   size_t limit;
-  size_t refused; /* the size of a request that was refused and not granted later, or 0 */
+  size_t refused; /* the size of the last request to grow, if it was refused; else 0 */
+  bool ran_out;   /* an earlier refusal was final */
 } mq_heap;
 
 /* A lua_Alloc, whose `heap` is an mq_heap. */

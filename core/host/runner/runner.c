@@ -162,6 +162,7 @@ static int enter(lua_State *L) {
   atomic_store_explicit(&self->guard.thread, lua_tothread(L, 2), memory_order_release);
   self->heap.limit = self->blameless_heap + (size_t)luaL_checkinteger(L, 3);
   self->heap.refused = 0;
+  self->heap.ran_out = false;
   return 0;
 }
 
@@ -169,7 +170,7 @@ static int enter(lua_State *L) {
 static int lift_limit(lua_State *L) {
   runner *self = runner_of(L);
   self->heap.limit = SIZE_MAX;
-  lua_pushboolean(L, self->heap.refused != 0);
+  lua_pushboolean(L, self->heap.ran_out || self->heap.refused);
   return 1;
 }
 
