@@ -17,6 +17,15 @@ values.address = {
   end,
 }
 
+--- PORT alone is on loopback, and :PORT is on every IPv4 address.
+---@param address string
+---@return string host
+---@return string port
+function values.split_address(address)
+  local host, port = address:match("^%[?(.-)%]?:(%d+)$")
+  return host == "" and "0.0.0.0" or host or "127.0.0.1", port or address
+end
+
 ---@type moonq.Parameter
 values.DIRECTORY =
   { name = "dir", kind = values.path, default = "handlers", help = "where the handlers are" }

@@ -47,8 +47,7 @@ local function work(settings)
   settings.database, settings.listen_database = db.conninfo, settings.listen_database or db.conninfo
   settings.directory, settings.logs_json = settings.dir, settings.log_format == "json"
   if settings.health then
-    local host, port = settings.health:match("^%[?(.-)%]?:?(%d+)$")
-    settings.health_host, settings.health_port = host ~= "" and host or "127.0.0.1", port
+    settings.health_host, settings.health_port = values.split_address(settings.health)
   end
   collectgarbage()
   return require("moonq.internal.host").supervise(settings)

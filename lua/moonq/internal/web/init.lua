@@ -56,9 +56,7 @@ web.SETTINGS = options.set { { name = "database", kind = options.string }, table
 ---@return any server
 ---@return string authority
 local function listen(address, has_token)
-  local host, port = address:match("^%[?(.-)%]?:(%d+)$")
-  host = host == "" and "0.0.0.0" or host or "127.0.0.1"
-  local server, bound, bound_port = httpd.listen(host, port or address)
+  local server, bound, bound_port = httpd.listen(values.split_address(address))
   if not server then
     errors.raise("invalid", "cannot listen on %s: %s; choose another with --listen", address, bound)
   end
