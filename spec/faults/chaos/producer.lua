@@ -32,7 +32,7 @@ local function new_task(type)
   count = count + 1
   local task = { type = type, payload = { n = count } }
   if type == "serial" then
-    task.serial_key = ("line %d.%d"):format(NUMBER, math.random(4))
+    task.serial_key = ("line %d.%d"):format(NUMBER, math.random(12))
   elseif type == "limited" then
     task.limit_key = "tenant " .. math.random(2)
   elseif type == "plain" then
