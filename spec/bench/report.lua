@@ -51,7 +51,7 @@ function report.record(results, name, round, figures)
     table.sort(kept[figure])
     table.insert(words, figure .. "=" .. number(figures[figure]))
   end
-  say("round %d  %-26s %s", round, name, table.concat(words, " ", 1, math.min(#words, 6)))
+  say("round %d  %-26s %s", round, name, table.concat(words, " ", 1, math.min(#words, 5)))
 end
 
 local function print_figures(workload, results)

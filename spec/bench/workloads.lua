@@ -15,7 +15,8 @@ local function dashboard(db)
   db.q:migrate()
   local figures = { slowest_ms = 0 }
   for _, row in ipairs(require("spec.bench.dashboard")(db)) do
-    figures[row.page .. " median_ms"] = row.median * 1000
+    figures["slowest_ms of " .. row.page] = row.slowest * 1000
+    figures["typical_ms of " .. row.page] = row.median * 1000
     figures.slowest_ms = math.max(figures.slowest_ms, row.slowest * 1000)
   end
   return figures
