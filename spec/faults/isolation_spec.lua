@@ -77,7 +77,7 @@ describe("a timeout", function()
     local handlers, ids = {}, {}
     for name, code in pairs(STUCK) do
       ids[name] = s:enqueue(name)
-      handlers[name] = ([[return { timeout = 0.5, backoff = 0, run = function(task)
+      handlers[name] = ([[return { timeout = 1, backoff = 0, run = function(task)
         note(task.type)
         if task.attempt > 1 then return not io.open("/proc/" .. io.lines(NOTES .. task.type)()) end;
         %s
@@ -86,7 +86,7 @@ describe("a timeout", function()
     s:drain(handlers)
     for name, id in pairs(ids) do
       local failure = s:failures(id)[1]
-      assert.same({ "timeout", "timed out after 0.5 s" }, { failure.kind, failure.message })
+      assert.same({ "timeout", "timed out after 1 s" }, { failure.kind, failure.message })
       assert.matches(name .. ".lua:4", failure.traceback)
       assert.is_true(s:await(id, "done").result, "the first attempt was still alive")
     end

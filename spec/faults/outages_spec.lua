@@ -4,28 +4,27 @@ local proxy = require "spec.support.proxy"
 local scene = require "spec.support.scene"
 
 describe("when PostgreSQL stops", function()
-  it(
-    "outcomes are kept and written later, and only handlers that outlast the lease stop",
-    function()
-      local server = cluster.start()
-      local s = scene.new(database.create { cluster = server })
-      local ended, cut = s:enqueue "feed", s:enqueue "slow"
-      local worker = s:start({
-        feed = scene.HELD,
-        slow = [[return function(task) note "slow" return task.attempt > 1 or hold "never" end]],
-      }, "--lease", "2s")
-      s:await_notes "began"
-      local runner = s:await_notes("slow")[1]
-      server:stop "immediate"
-      s:open "end"
-      worker:wait_for "lease_lost"
-      s:await_death(runner)
-      server:start()
-      assert.equal("done 1: 1, done 2: 1", s:settle())
-      assert.same({ "", "lost" }, { s:kinds(ended), s:kinds(cut) })
-      assert.equal(1, #s:notes "began")
-    end
-  )
+  it("outcomes are written later, and handlers that outlast the lease are stopped", function()
+    local server = cluster.start()
+    local s = scene.new(database.create { cluster = server })
+    local ended, cut = s:enqueue "feed", s:enqueue "slow"
+    local worker = s:start({
+      feed = [[return function(task)
+        note "began"
+        pcall(task.db.query, task.db, "select pg_sleep(600)")
+      end]],
+      slow = [[return function(task) note "slow" return task.attempt > 1 or hold "never" end]],
+    }, "--lease", "2s")
+    s:await_notes "began"
+    local runner = s:await_notes("slow")[1]
+    server:stop "immediate"
+    worker:wait_for "lease_lost"
+    s:await_death(runner)
+    server:start()
+    assert.equal("done 1: 1, done 2: 1", s:settle())
+    assert.same({ "", "lost" }, { s:kinds(ended), s:kinds(cut) })
+    assert.equal(1, #s:notes "began")
+  end)
 end)
 
 describe("on a faulty network", function()

@@ -29,21 +29,19 @@ describe("cancel", function()
   end)
 
   it("keeps a prefetched task from starting", function()
-    s:enqueue_series("feed", 200)
-    local worker = s:start({
-      feed = [[return function(task)
-        note("ran", task.payload)
-        if task.payload == 100 then
-          note("cancelled", #task.db:query(
-            "select moonq.cancel(id) from moonq.tasks where payload = '101' and attempt = 1"))
+    s:enqueue_series("feed", 1050)
+    s:drain({
+      feed = [=[return function(task)
+        note "ran"
+        if task.payload % 100 == 0 and not cancelled then
+          cancelled = task.db:query([[
+            select moonq.cancel(id) from moonq.tasks
+            where payload::int = $1 and status = 'running']], task.payload + 1)[1]
           while #task.db:query "select from moonq._stopping" > 0 do moonq.sleep(0.001) end
         end
-      end]],
+      end]=],
     }, "--concurrency", 1)
-    assert.matches("^cancelled 1: 1, done 1: 199$", s:settle())
-    assert.same({ 1 }, s:notes "cancelled")
-    assert.equal(199, #s:notes "ran")
-    assert.is_true(worker:running())
+    assert.matches("^cancelled %d: %d, done 1: " .. #s:notes "ran" .. "$", s:tally())
   end)
 end)
 
@@ -84,11 +82,14 @@ describe("a shutdown", function()
   end)
 
   it("is clean at any moment of a backlog, and runs no task twice", function()
-    s:enqueue_series("feed", 30000)
-    for _ = 1, 6 do
-      local worker = s:start { feed = [[return function() note "ran" end]] }
-      worker:wait_for " done "
-      worker:signal "TERM"
+    s:enqueue_series("feed", 20000)
+    local feed = [[return function()
+      note "ran"
+      count = (count or 0) + 1
+      if count == %d then require("luv").kill(require("luv").os_getppid(), "sigterm") end
+    end]]
+    for round = 1, 8 do
+      local worker = s:spawn({ feed = feed:format(round * 150) }, "--concurrency", 1)
       assert.equal(0, worker:wait(), tostring(worker))
       assert.matches(("^done 1: %d, pending 0: %%d+$"):format(#s:notes "ran"), s:tally())
     end

@@ -69,9 +69,12 @@ describe("a cooperative task", function()
     ["spins"] = "while true do pcall(function() while true do end end) end",
   }
 
-  -- Its neighbours are enqueued once it is stuck or after it, so their own time doesn't run out.
+  -- Its neighbours wait until it is stopped, which closes its variable.
   local function stuck_among_neighbours(code, settings)
-    local body = [[if task.payload == "stuck" then note "stuck" hold "go" %s end
+    local body = [[if task.payload == "stuck" then
+        local _ <close> = setmetatable({}, { __close = function() open "end" end })
+        note "stuck" hold "go" %s
+      end
       note "began" hold "end"]]
     local id = s:enqueue("feed", "stuck", { max_attempts = 1 })
     s:start(cooperative(body:format(code), settings))
@@ -79,7 +82,6 @@ describe("a cooperative task", function()
   end
 
   local function neighbours_are_spared(runner, tally)
-    s:open "end"
     assert.equal(tally, s:settle())
     assert.same({ runner, runner, runner }, s:notes "began")
     assert.equal(runner, s:value "select distinct result from moonq.tasks where status = 'done'")
@@ -93,7 +95,6 @@ describe("a cooperative task", function()
       s:open "go"
       s:await_notes "going"
       s.q:cancel(id)
-      s:await_value(0, "select count(*) from moonq._stopping")
       neighbours_are_spared(runner, "cancelled 1: 1, done 1: 3")
     end)
 
@@ -102,10 +103,9 @@ describe("a cooperative task", function()
       s:await_value(true, "select now() > started_at + interval '0.9 s' from moonq.tasks")
       s:enqueue_series("feed", 3)
       s:open "go"
-      s:await(id, "error")
       neighbours_are_spared(runner, "done 1: 3, error 1: 1")
       assert.equal("timeout", s:kinds())
-      assert.matches("feed.lua:2", s:failures(id)[1].traceback)
+      assert.matches("feed.lua:4", s:failures(id)[1].traceback)
     end)
   end
 
@@ -121,14 +121,14 @@ describe("a cooperative task", function()
       s:start(
         cooperative(
           ([[if task.payload == "guilty" then
-          hold "go" io.open(NOTES .. "end.open", "w"):close() %s
+          hold "go" open "end" %s
         end
-        note "began" hold "end"]]):format(case[1]),
+        note "began"
+        if task.payload == 3 then open "go" end
+        hold "end"]]):format(case[1]),
           'max_attempts = 1, memory = "32MB",' .. (case[3] or "")
         )
       )
-      s:await_notes("began", 3)
-      s:open "go"
       assert.equal("done 1: 3, error 1: 1", s:settle())
       assert.matches(case[2] .. "$", s:kinds(id))
       assert.equal(6, #s:notes "began")

@@ -12,7 +12,7 @@
 --
 -- In a handler:                               In the spec:
 --   note("ran", text)                           s:notes("ran"), s:await_notes("ran", count)
---   hold("gate")                                s:open("gate")
+--   hold("gate"), open("gate")                  s:open("gate")
 --   pid(), moonq                                s:await_death(pid)
 local assert = require "luassert"
 local database = require "spec.support.database"
@@ -33,6 +33,9 @@ local PRELUDE = [[
   local function note(name, text)
     local file <close> = io.open(NOTES .. name, "a")
     file:write(text or pid(), "\n")
+  end
+  local function open(name)
+    io.open(NOTES .. name .. ".open", "w"):close()
   end
   local function hold(name)
     while not os.rename(NOTES .. name .. ".open", NOTES .. name .. ".open") do moonq.sleep(0.01) end
