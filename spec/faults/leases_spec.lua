@@ -9,8 +9,10 @@ end)
 describe("a lease", function()
   it("is renewed for as long as a handler keeps the processor", function()
     local id = s:enqueue "spin"
-    local spin =
-      [[return function() note "began" while not io.open(NOTES .. "end.open") do end end]]
+    local spin = [[return function()
+      note "began"
+      repeat for _ = 1, 1e6 do end until io.open(NOTES .. "end.open")
+    end]]
     s:start({ spin = spin }, "--lease", "2s")
     s:await_notes "began"
     s:await_value(true, "select now() > started_at + interval '2.5 s' from moonq.tasks")
