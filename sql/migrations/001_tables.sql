@@ -16,7 +16,8 @@ create table moonq._migrations (
 -- outcome. `_forget` cleans up after a delete.
 create table moonq.tasks (
   -- A version 7 UUID whose first 60 bits are the time in 4096ths of a millisecond.
-  id uuid primary key default (
+  -- The key's pages leave room for the entries of the claim and the outcome, and so rarely split.
+  id uuid primary key with (fillfactor = 45) default (
     overlay(
       lpad(to_hex((date_part('epoch', clock_timestamp()) * 4096000)::bigint), 15, '0')
       placing '7' from 13 for 0
@@ -63,6 +64,7 @@ create table moonq.tasks (
 create index _tasks_pending on moonq.tasks (type, queue, priority desc, run_at, _seq)
   where status = 'pending';
 create index _tasks_running on moonq.tasks (type, queue, coalesce(limit_key, ''))
+  with (deduplicate_items = off) -- its entries die too soon to be worth merging
   where status = 'running';
 create index _tasks_waiting
   on moonq.tasks (_wait, coalesce(limit_key, ''), type, queue, priority desc, run_at, _seq)

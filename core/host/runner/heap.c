@@ -1,8 +1,40 @@
 #include "host/runner/heap.h"
 
+#include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { OVERHEAD = 16 }; /* about what malloc adds to each block */
+/* malloc hands out steps of 16 bytes, less 8 that it keeps. */
+enum { STEP = 16, KEPT = 8, MOST_SPARE = 1 << 20 };
+
+static size_t class_of(size_t size) {
+  return size > SIZE_MAX / 2 ? SIZE_MAX / 2 / STEP : (size + KEPT - 1) / STEP;
+}
+
+static size_t cost_of(size_t size) {
+  return (class_of(size) + 1) * STEP;
+}
+
+static void *take(mq_heap *self, size_t size) {
+  size_t class = class_of(size);
+  if (class >= MQ_SIZE_CLASSES) return malloc(size);
+  void *block = self->spare[class];
+  if (!block) return malloc(cost_of(size) - KEPT);
+  memcpy(&self->spare[class], block, sizeof block);
+  self->spare_bytes -= cost_of(size);
+  return block;
+}
+
+static void give(mq_heap *self, void *block, size_t size) {
+  size_t class = class_of(size);
+  if (class >= MQ_SIZE_CLASSES || self->spare_bytes > MOST_SPARE) {
+    free(block);
+    return;
+  }
+  memcpy(block, &self->spare[class], sizeof block);
+  self->spare[class] = block;
+  self->spare_bytes += cost_of(size);
+}
 
 /* After a refusal, Lua may collect its garbage and ask once more. Anything else is an error. */
 static bool may_grow(mq_heap *self, size_t others, size_t size) {
@@ -14,14 +46,14 @@ static bool may_grow(mq_heap *self, size_t others, size_t size) {
 
 void *mq_heap_allocate(void *heap, void *block, size_t old_size, size_t size) {
   mq_heap *self = heap;
-  size_t others = self->used - (block ? old_size + OVERHEAD : 0);
+  size_t others = self->used - (block ? cost_of(old_size) : 0);
   if (size == 0) {
-    free(block);
+    if (block) give(self, block, old_size);
     self->used = others;
     return NULL;
   }
   if ((!block || size > old_size) && !may_grow(self, others, size)) return NULL;
-  block = block ? realloc(block, size) : malloc(size);
-  if (block) self->used = others + size + OVERHEAD;
+  block = block ? realloc(block, cost_of(size) - KEPT) : take(self, size);
+  if (block) self->used = others + cost_of(size);
   return block;
 }

@@ -5,7 +5,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+enum { MQ_SIZE_CLASSES = 16 };
+
 typedef struct {
+  void *spare[MQ_SIZE_CLASSES]; /* lists of small freed blocks, which malloc is slow to reuse */
+  size_t spare_bytes;
   size_t used;
   size_t limit;
   size_t refused; /* the size of the last request to grow, if it was refused; else 0 */
