@@ -9,7 +9,7 @@ local setting = require "spec.support.setting"
 -- From here on, the program and the module are those of the installed copy.
 local function install()
   local prefix = scratch()
-  process.output { "make", "install", "PREFIX=" .. prefix, "BUILD=" .. process.BUILD }
+  process.output { "make", "install", "PREFIX=" .. prefix }
   process.MOONQ = prefix .. "/bin/moonq"
   local paths = ("@/?.lua;@/?/init.lua;"):gsub("@", prefix .. "/share/lua/5.4")
   package.path = paths .. package.path

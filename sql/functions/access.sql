@@ -16,7 +16,7 @@ language sql immutable as $$
       'cancel', 'retry', 'pause', 'resume', 'schedule', 'unschedule', 'set_limit', 'set_retention',
       '_cancel', '_retry'
     ]),
-    ('trigger', array['_at_commit', '_join_line', '_forget', '_forget_all'])
+    ('trigger', array['_resolve_own', '_join_line', '_forget', '_forget_all'])
   ) list (job, routines)
 $$;
 

@@ -113,6 +113,8 @@ declare
   step record;
   places tid[];
   started_at timestamptz;
+  earlier bytea;
+  is_limited boolean := false;
   bytes bigint := 4 * 1024 * 1024; -- of payloads, guessed if compressed: it bounds the reply
 begin
   select array(select queue from moonq._paused),
@@ -151,6 +153,7 @@ begin
     started_at := clock_timestamp(); -- a task may have got its turn since `moment`
 
     if places <> '{}' and (level.types && limited_types or level.queues && limited_queues) then
+      is_limited := true;
       step := moonq._admit(places, limited_types, limited_queues);
       places := step.admitted;
       started_at := step.moment;
@@ -160,14 +163,22 @@ begin
     end if;
     if places <> '{}' then
       perform moonq._check_lease(worker, token);
-      records := coalesce(records, '') || moonq._start(
+      earlier := records;
+      records := moonq._start(
         places, worker, token, started_at, types, attempts, limited_types, limited_queues
       );
+      if earlier is not null then
+        records := earlier || records;
+      end if;
       wanted := wanted - cardinality(places);
       slots := greatest(slots - cardinality(places), 0);
     end if;
     exit when more;
   end loop;
+  -- Under a limit, even a free slot must not go to a task before its betters have been looked for.
+  if is_limited and not more then
+    levels := null;
+  end if;
 end $$;
 
 -- A procedure, so that it commits before it sends: a client that stops reading in the middle of a
@@ -178,6 +189,8 @@ create or replace procedure moonq._claim(
   inout levels moonq._level[], out records bytea, out more boolean, out stale boolean,
   out next_due_in float8, out survey_took float8
 ) language plpgsql as $$
+declare
+  taken record;
 begin
   if current_setting('transaction_isolation') <> 'read committed' then
     commit;
@@ -186,9 +199,15 @@ begin
   if lease is not null then
     perform moonq._beat(worker, name, false, types, queues, null, null, lease);
   end if;
-  select * into levels, records, more, stale, next_due_in, survey_took from moonq._take(
+  taken := moonq._take(
     worker, token, types, attempts, quick_types, queues, slots, wanted, survey, levels
   );
+  levels := taken.levels;
+  records := taken.records;
+  more := taken.more;
+  stale := taken.stale;
+  next_due_in := taken.next_due_in;
+  survey_took := taken.survey_took;
   if lease is not null and records is null then
     perform moonq._leave(worker, true);
   end if;

@@ -74,7 +74,22 @@ create or replace function moonq.enqueue(
   if_dependency_fails text default null
 ) returns uuid language plpgsql as $$
 declare
-  problem text := case
+  problem text;
+  depends boolean;
+  held moonq._keys;
+  new_id uuid;
+begin
+  -- Each expression is set up anew in each transaction, so the commonest call skips the rest.
+  if num_nonnulls(
+    queue, priority, run_at, delay, expires_at, max_attempts, unique_key, unique_for, debounce_key,
+    max_delay, serial_key, limit_key, after, if_dependency_fails
+  ) = 0 then
+    insert into moonq.tasks (type, payload) values (type, coalesce(payload, '{}'))
+    returning id into new_id;
+    return new_id;
+  end if;
+
+  problem := case
     when run_at is not null and delay is not null then 'give run_at or delay, not both'
     when unique_key is not null and debounce_key is not null
       then 'give unique_key or debounce_key, not both'
@@ -86,10 +101,7 @@ declare
     when if_dependency_fails not in ('cancel', 'run')
       then 'if_dependency_fails must be ''cancel'' or ''run'''
   end;
-  depends boolean := coalesce(cardinality(after) > 0, false);
-  held moonq._keys;
-  new_id uuid;
-begin
+  depends := coalesce(cardinality(after) > 0, false);
   if problem is not null then
     perform moonq._refuse(problem);
   end if;
@@ -156,19 +168,17 @@ begin
   );
 end $$;
 
--- Enqueues in order, and returns the ids in order. `one_by_one` is needed if any task has a unique
--- key, a debounce key or dependencies.
+-- Takes JSON arrays, enqueues in order, and returns the ids in order with nothing between them.
+-- `one_by_one` is needed if any task has a unique key, a debounce key or dependencies.
 create or replace function moonq._enqueue_many(
-  types text[], payloads jsonb[], options jsonb[], one_by_one boolean
-) returns uuid[] language plpgsql as $$
+  types jsonb, payloads jsonb, options jsonb, one_by_one boolean
+) returns text language plpgsql as $$
 declare
-  ids uuid[];
+  ids text;
 begin
   if one_by_one then
-    return array(
-      select moonq._enqueue(t.type, t.payload, t.o)
-      from unnest(types, payloads, options) t (type, payload, o)
-    );
+    return string_agg(moonq._enqueue(types ->> n, payloads -> n, options -> n)::text, '')
+    from generate_series(0, jsonb_array_length(types) - 1) n;
   end if;
   with inserted as (
     insert into moonq.tasks (
@@ -182,10 +192,13 @@ begin
       ),
       (o ->> 'expires_at')::timestamptz, (o -> 'max_attempts')::int,
       o ->> 'serial_key', o ->> 'limit_key'
-    from (select unnest(types), unnest(payloads), unnest(options)) t (type, payload, o)
+    from (
+      select jsonb_array_elements_text(types), jsonb_array_elements(payloads),
+        jsonb_array_elements(options)
+    ) t (type, payload, o)
     returning id
   )
-  select array_agg(id) into ids from inserted;
+  select string_agg(id::text, '') into ids from inserted;
   return ids;
 end $$;
 

@@ -43,12 +43,18 @@ begin
   notify moonq_wake; -- any worker that relied on this lock now takes one of its own
 end $$;
 
+-- The trigger's argument is its setting. Only a transaction that has left reviews looks for them.
 create or replace function moonq._at_commit() returns trigger
-language plpgsql as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  ignored text;
 begin
-  perform moonq._resolve_own();
-  perform moonq._wake();
-  perform set_config('moonq._commit_queued', '', true);
+  if tg_table_name = '_reviews' then
+    perform moonq._resolve_own();
+  end if;
+  -- Unlike PERFORM, an assignment starts no executor.
+  ignored := moonq._wake();
+  ignored := set_config(tg_argv[0], '', true);
   return null;
 end $$;
 
@@ -59,8 +65,10 @@ declare
   watched record;
 begin
   for watched in
-    select *
-    from (values ('tasks', 'insert'), ('_reviews', 'insert'), ('_keys', 'update')) t (name, event)
+    select * from (values
+      ('tasks', 'insert', 'moonq._will_wake'), ('_keys', 'update', 'moonq._will_wake'),
+      ('_reviews', 'insert', 'moonq._will_resolve')
+    ) t (name, event, setting)
     where not exists (
       select from pg_trigger
       where tgrelid = ('moonq.' || name)::regclass and tgname = '_at_commit'
@@ -69,10 +77,9 @@ begin
     execute format($trigger$
       create constraint trigger _at_commit after %s on moonq.%I initially deferred for each row
       when (
-        current_setting('moonq._commit_queued', true) is distinct from 'on'
-        and set_config('moonq._commit_queued', 'on', true) = 'on'
-      ) execute function moonq._at_commit()
-    $trigger$, watched.event, watched.name);
+        current_setting(%3$L, true) is distinct from 'on' and set_config(%3$L, 'on', true) = 'on'
+      ) execute function moonq._at_commit(%3$L)
+    $trigger$, watched.event, watched.name, watched.setting);
   end loop;
 end $$;
 

@@ -53,6 +53,7 @@ create table moonq.tasks (
   constraint status_is_known
     check (status in ('running', 'done', 'pending', 'waiting', 'error', 'cancelled'))
 ) with (
+  fillfactor = 48, -- an update that stays on its page logs little more than what changed
   autovacuum_vacuum_scale_factor = 0.02,
   autovacuum_vacuum_threshold = 2000,
   autovacuum_vacuum_cost_delay = 1,

@@ -8,7 +8,10 @@ enum { LARGEST_CLAIM = 2000, MOST_UNWRITTEN = 3 * LARGEST_CLAIM, MOST_BYTES = 16
 static const double PREFETCH_TIME = 0.05, PREFETCH_GROWTH = 8;
 
 /* Surveys take at most a quarter of the time, and a twentieth while there is a backlog. */
-static const double SURVEY_REST = 3, BUSY_SURVEY_REST = 19, CHEAP_SURVEY = 0.001;
+static const double SURVEY_REST = 3, BUSY_SURVEY_REST = 19;
+
+/* The server copies a reply many times over, which is cheap only while it fits in the cache. */
+static const double REPLY_BYTES = 384 << 10;
 
 static const double DRAIN_POLL = 0.02;
 
@@ -74,6 +77,7 @@ static void take_tasks(mq_host *host, mq_slice records) {
     else
       mq_record(host, job, MQ_UNSTARTED);
   }
+  if (jobs.count) host->claimer.task_bytes = (double)jobs.bytes / jobs.count;
   mq_jobs_merge(&host->ready, &jobs);
   mq_buffer_free(&list);
 }
@@ -104,7 +108,7 @@ static void on_claimed(mq_host *host, PGresult *const *results, const mq_error *
   bool is_empty = !claimed.records.data;
   /* After an empty survey, the old position is still the cheapest way to the next new task. */
   if (mq_binary_array(claimed.levels).length) mq_buffer_set(&self->levels, claimed.levels);
-  if (claimed.stale && !(self->is_survey && claimed.more && !is_empty))
+  if (!claimed.levels.data || (claimed.stale && !(self->is_survey && claimed.more && !is_empty)))
     mq_buffer_free(&self->levels);
   self->has_more = claimed.more && self->levels.data;
   self->needs_slot = claimed.more && is_empty && !self->had_slot;
@@ -151,6 +155,7 @@ static int appetite(const mq_host *host, mq_load load, int slots) {
   prefetch = fmin(fmin(prefetch, PREFETCH_GROWTH * self->streak), 2 * LARGEST_CLAIM);
   double room = concurrency + prefetch - load.running - load.waiting;
   if (slots == 0 && (self->needs_slot || room < fmax(prefetch / 2, 1))) return 0;
+  room = fmin(room, REPLY_BYTES / fmax(self->task_bytes, 1));
   return (int)fmin(fmax(room, slots), LARGEST_CLAIM);
 }
 
@@ -184,7 +189,8 @@ static void check_drained(mq_host *host) {
   mq_link_call(&host->claimer.link, MQ_REQUEST_is_drained, &parameters, on_drain_checked);
 }
 
-/* When a survey is costly, a wake-up first tries the old position: new tasks are mostly there. */
+/* New tasks are mostly where the last ones were, so a wake-up tries there before it surveys. That
+ * takes only half of the free slots, in case the survey finds something more urgent. */
 static void claim_if_due(mq_host *host) {
   mq_claimer *self = &host->claimer;
   mq_load load = mq_dispatch_load(host);
@@ -192,7 +198,8 @@ static void claim_if_due(mq_host *host) {
   int wanted = appetite(host, load, slots);
   if (wanted == 0) return;
   bool probes = self->was_woken && self->levels.data && !self->has_more;
-  bool skips_survey = probes && self->is_survey && self->survey_took > CHEAP_SURVEY;
+  bool skips_survey = probes && self->is_survey && slots > 1;
+  if (skips_survey) wanted = slots /= 2;
   bool surveys = mq_host_is_due(host, self->survey_at) && !skips_survey;
   if (surveys || probes || self->has_more) {
     self->is_survey = surveys;

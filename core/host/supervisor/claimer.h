@@ -25,6 +25,7 @@ typedef struct {
   double survey_at;
   double surveyed_at;
   double survey_took;
+  double task_bytes; /* on average, in the last reply */
 
   int streak;  /* of quick tasks that have ended in a row */
   double pace; /* of those */

@@ -7,7 +7,7 @@ local transaction = require "moonq.internal.transaction"
 
 local enqueue = {}
 
-local CHUNK_TASKS, CHUNK_BYTES, DEADLOCK_TRIES = 10000, 4 << 20, 5
+local CHUNK_TASKS, CHUNK_BYTES, DEADLOCK_TRIES, ID_LENGTH = 2000, 1 << 20, 5, 36
 
 ---@class moonq.EnqueueOptions
 ---@field queue? string
@@ -118,16 +118,28 @@ end
 ---@param ids string[]
 local function send_chunk(db, tasks, ids)
   local types, payloads, settings, bytes, one_by_one = {}, {}, {}, 0, false
-  for i = 1, math.min(#tasks - #ids, CHUNK_TASKS) do
-    local task = tasks[#ids + i]
-    types[i], payloads[i], settings[i] = task.type, task.payload, task.options or codec.null
+  local sent, has_options = #ids, nil
+  for i = 1, math.min(#tasks - sent, CHUNK_TASKS) do
+    local task = tasks[sent + i]
+    types[i], payloads[i], settings[i] = task.type, task.payload, task.options or "{}"
+    has_options = has_options or task.options
     bytes, one_by_one = bytes + #task.payload, one_by_one or task.one_by_one or false
-    if bytes > CHUNK_BYTES or one_by_one and i * 10 >= CHUNK_TASKS then
+    if bytes > CHUNK_BYTES then
       break
     end
   end
-  local new = db:call("enqueue_many", types, payloads, settings, one_by_one)[1].ids
-  table.move(new, 1, #new, #ids + 1, ids)
+  db:run {
+    request = "enqueue_many",
+    n = 4,
+    codec.encode(types),
+    "[" .. table.concat(payloads, ",") .. "]",
+    has_options and "[" .. table.concat(settings, ",") .. "]",
+    tostring(one_by_one),
+  }
+  local new = db:rows(1)[1].ids
+  for i = 1, #types do
+    ids[sent + i] = new:sub((i - 1) * ID_LENGTH + 1, i * ID_LENGTH)
+  end
 end
 
 ---@param db moonq.Connection

@@ -118,7 +118,9 @@ function Queue:enqueue_many(items)
   local tasks = {}
   for _ in pairs(value("enqueue_many", "the tasks", options.table, items)) do
     local place = #tasks + 1
-    tasks[place] = enqueue.check_item("enqueue_many: task " .. place, items[place])
+    -- Naming a task costs as much as checking it, so that is done only for one that fails.
+    local ok, task = pcall(enqueue.check_item, "", items[place])
+    tasks[place] = ok and task or enqueue.check_item("enqueue_many: task " .. place, items[place])
   end
   local db <close> = borrow(self)
   return enqueue.send(db, tasks)
