@@ -34,16 +34,17 @@ begin
       select count(*) from moonq._stopping
       where type = rule.name and coalesce(limit_key, '') = tenant
     ) from moonq.tasks
-    where status = 'running' and type = rule.name and coalesce(limit_key, '') = tenant;
+    where status = 'running' and _limited and type = rule.name
+      and coalesce(limit_key, '') = tenant;
   elsif rule.scope = 'type' then
     return count(*) + (select count(*) from moonq._stopping where type = rule.name)
-    from moonq.tasks where status = 'running' and type = rule.name;
+    from moonq.tasks where status = 'running' and _limited and type = rule.name;
   end if;
   return count(*) + (
     select count(*) from moonq._stopping
     where queue = rule.name and (not rule.per_key or coalesce(limit_key, '') = tenant)
   ) from moonq.tasks
-  where status = 'running' and queue = rule.name
+  where status = 'running' and _limited and queue = rule.name
     and (not rule.per_key or coalesce(limit_key, '') = tenant);
 end $$;
 
@@ -278,10 +279,19 @@ begin
   ) l;
 end $$;
 
--- After a change of limits, every tenant with parked tasks gets another look.
-create or replace function moonq._review_tenants() returns void
+-- Tasks that are running already count against a new limit. Every tenant with parked tasks gets
+-- another look.
+create or replace function moonq._limits_changed() returns void
 language plpgsql as $$
 begin
+  update moonq.tasks set _limited = true where ctid = any (array(
+    select t.ctid from moonq.tasks t
+    where exists (select from moonq._limits) and t.status = 'running' and t._limited is not true
+      and exists (
+        select from moonq._limits l where (l.scope, l.name) in (('type', t.type), ('queue', t.queue))
+      )
+    for no key update skip locked
+  ));
   insert into moonq._tenant_reviews (limit_key)
   select distinct limit_key from moonq._tenant_reviews where due_at > now();
   notify moonq_wake;
@@ -317,5 +327,5 @@ begin
   perform moonq._add_limit(
     target, coalesce(type, queue), false, per_key, limit_key, concurrency, rate
   );
-  perform moonq._review_tenants();
+  perform moonq._limits_changed();
 end $$;

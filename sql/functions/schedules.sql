@@ -130,7 +130,7 @@ begin
       );
     end if;
   end loop;
-  perform moonq._review_tenants();
+  perform moonq._limits_changed();
 exception when invalid_parameter_value then
   raise invalid_parameter_value
   using message = format('%s: %s', h.source, regexp_replace(sqlerrm, '^moonq: ', ''));

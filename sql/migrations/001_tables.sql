@@ -48,7 +48,7 @@ create table moonq.tasks (
   user_message text,
   _scheduled_at timestamptz, -- the first run_at, once that has been overwritten
   _wait text collate "C", -- why it is waiting: 'line', 'tasks', 'signal' or 'limit'
-  _limited boolean, -- whether its last claim passed a limit
+  _limited boolean, -- whether its last attempt counted against a limit
   _suspect text collate "C", -- 'lost': never prefetch it; 'crash': and give it a runner of its own
   constraint status_is_known
     check (status in ('running', 'done', 'pending', 'waiting', 'error', 'cancelled'))
@@ -64,14 +64,14 @@ create table moonq.tasks (
 -- Each version of a plain task enters the primary key and exactly one of the next four.
 create index _tasks_pending on moonq.tasks (type, queue, priority desc, run_at, _seq)
   where status = 'pending';
-create index _tasks_running on moonq.tasks (type, queue, coalesce(limit_key, ''))
-  with (deduplicate_items = off) -- its entries die too soon to be worth merging
-  where status = 'running';
+create index _tasks_running on moonq.tasks (_worker) where status = 'running';
 create index _tasks_waiting
   on moonq.tasks (_wait, coalesce(limit_key, ''), type, queue, priority desc, run_at, _seq)
   where status = 'waiting';
 create index _tasks_finished on moonq.tasks (status, finished_at)
   where status in ('done', 'error', 'cancelled');
+create index _tasks_limited on moonq.tasks (type, queue, coalesce(limit_key, ''))
+  where status = 'running' and _limited;
 -- The first entry for a key holds the line, or else is next in it.
 create index _tasks_lines on moonq.tasks (serial_key, (_wait is not distinct from 'line'), _seq)
   where serial_key is not null and status in ('pending', 'running', 'waiting');
