@@ -43,6 +43,8 @@ static void extend_path(lua_State *L, const char *field, const char *first) {
 static int run_protected(lua_State *L) {
   const mq_program *program = lua_touserdata(L, 1);
   luaL_openlibs(L);
+  lua_gc(L, LUA_GCGEN, 0,
+         0); /* as the stock interpreter does; most of a task's objects die young */
   const char *prefix = push_prefix(L);
   extend_path(
       L, "path",

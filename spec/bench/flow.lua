@@ -1,6 +1,8 @@
 -- The workloads about keys, limits and dependencies. Each takes a database and returns figures.
 local core = require "moonq.core"
 local drain = require "spec.bench.drain"
+local eventually = require "spec.support.eventually"
+local host = require "spec.support.host"
 local scale = require "spec.bench.scale"
 local speed = require "spec.bench.speed"
 
@@ -29,11 +31,14 @@ function flow.features(db)
 end
 
 -- The host serves the blocked tasks too, and finds them first in line, so the time includes
--- whatever it takes to set them aside.
-local function drain_past_blocked(db, columns, let_through)
+-- whatever it takes to set them aside, unless `prepare` has done that.
+local function drain_past_blocked(db, columns, let_through, prepare)
   columns.type = "'blocked'"
   drain.insert(db, scale(BLOCKED, KEYS), columns)
   local handlers = { plain = drain.EMPTY, blocked = drain.EMPTY }
+  if prepare then
+    prepare(handlers)
+  end
   local figures = drain.rate(db, speed.TASKS, { handlers = handlers })
   local ran = drain.count(db, "moonq.tasks where type = 'blocked' and attempt > 0")
   assert(ran <= let_through, ran .. " tasks ran that should have been blocked")
@@ -53,10 +58,22 @@ function flow.blocked_on_limit(db)
   return drain_past_blocked(db, {}, 1)
 end
 
-function flow.blocked_on_tenants(db)
+function flow.blocked_on_tenants(db, prepare)
   db.q:migrate()
   db.q:set_limit { type = "blocked", rate = "1/h", per_key = true }
-  return drain_past_blocked(db, { limit_key = "'k' || n % " .. KEYS }, KEYS)
+  return drain_past_blocked(db, { limit_key = "'k' || n % " .. KEYS }, KEYS, prepare)
+end
+
+-- The same, once an earlier host has set them aside.
+function flow.behind_parked_tenants(db)
+  return flow.blocked_on_tenants(db, function(handlers)
+    local worker = host.start(db, handlers, "--concurrency", drain.CONCURRENCY)
+    eventually(function()
+      return drain.count(db, "moonq.tasks where status in ('pending', 'running')") == 0
+    end)
+    worker:signal("TERM")
+    assert(worker:wait() == 0, worker)
+  end)
 end
 
 function flow.serial(db)

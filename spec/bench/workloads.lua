@@ -70,7 +70,13 @@ return {
     { "keys", flow.blocked_on_keys },
     { "limit", flow.blocked_on_limit },
     { "tenants", flow.blocked_on_tenants },
-    targets = { rate(0.8, CLEAN), rate(0.8, CLEAN, "limit"), rate(0.8, CLEAN, "tenants") },
+    { "parked", flow.behind_parked_tenants },
+    targets = {
+      rate(0.8, CLEAN),
+      rate(0.8, CLEAN, "limit"),
+      rate(0.8, CLEAN, "tenants"),
+      rate(0.8, CLEAN, "parked"),
+    },
   },
   {
     name = "serial",

@@ -45,6 +45,28 @@ describe("an outcome", function()
     assert.equal(51, #s:notes "began")
   end)
 
+  it("that is only progress, and meets a locked row, holds up no other task's", function()
+    local ids = { s:enqueue "feed", s:enqueue "feed" }
+    s:start {
+      feed = [[return function(task)
+        for n = 1, math.huge do
+          task:progress(0.5, n)
+          require("moonq").sleep(0.01)
+        end
+      end]],
+    }
+    local function await_more(id)
+      local reported = ("(select user_message::int from moonq.tasks where id = '%s')"):format(id)
+      local before = s:value("select " .. reported) or 0
+      s:await_value(true, ("select %s > %d"):format(reported, before + 50))
+    end
+    await_more(ids[1])
+    local lock = s:transaction("select from moonq.tasks where id = $1 for update", ids[1])
+    await_more(ids[2])
+    lock:query "commit"
+    await_more(ids[1])
+  end)
+
   it("that a broken trigger keeps out is kept, and the host stops claiming meanwhile", function()
     s.db:psql [[
       create function audit() returns trigger language plpgsql

@@ -1,7 +1,7 @@
 -- A real `moonq work`, on handlers that the test gives as source.
 --
 --   local worker = host.start(db, { feed = "return function(task) end" }, "--poll", "60s")
---   worker.directory                        -- and all of spec.support.process: worker:signal("TERM")
+--   worker.directory                        -- and all of spec.support.process
 --   host.start(link, directory)             -- anything with a `url`; a directory that exists
 --   host.drain(db, handlers, "--concurrency", "4")   -- runs with --drain, and expects exit code 0
 --   host.spawn(db, handlers)                -- doesn't wait for it to start

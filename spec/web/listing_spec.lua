@@ -7,14 +7,14 @@ local web = require "spec.support.web"
 local FILL = [[
   set session_replication_role = replica;
   insert into moonq.tasks
-    (type, queue, status, priority, limit_key, _wait, error, finished_at, parent_id)
+    (type, queue, status, priority, limit_key, _wait, error, finished_at, parent_id, _worker)
   select case when n % 41 = 0 then 'rare' else 'type' || n % 3 end,
     case when n % 37 = 0 then 'small' else 'queue' || n % 2 end,
     status, n % 5, nullif(n % 7, 0),
     case status when 'waiting' then (array['line', 'limit'])[1 + n % 2] end,
     case when n % 23 = 0 then 'was 100% refused' end,
     case when status = 'done' and n > 200 then now() - least(n / 70, 15) * interval '1 s' end,
-    case when n % 3 = 0 then '00000000-0000-0000-0000-000000000001'::uuid end
+    case when n % 3 = 0 then '00000000-0000-0000-0000-000000000001'::uuid end, nullif(n % 4, 0)
   from unnest(array['pending', 'waiting', 'running', 'done']) status, generate_series(1, 2600) n]]
 
 describe("the dashboard's task list", function()

@@ -94,7 +94,7 @@ begin
         where t.status = 'pending' and t.type = head.type and t.queue = head.queue
           and t.priority = head.priority and (t.run_at, t._seq) >= (head.run_at, head._seq)
           and t.run_at <= statement_timestamp()
-        order by t.run_at, t._seq limit 2000
+        order by t.run_at, t._seq limit 20000
       ) stretch where coalesce(limit_key, '') = any (tenants)
     )) and status is not distinct from 'pending' for no key update skip locked
   ));

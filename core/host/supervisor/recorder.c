@@ -136,21 +136,24 @@ static void write_batch(mq_recorder *self, mq_jobs *source, int most) {
 }
 
 static void on_progress(mq_host *host, PGresult *const *results, const mq_error *error) {
-  (void)results;
-  host->recorder.resends_progress = error != NULL;
-  host->recorder.has_progress |= error != NULL;
-  host->recorder.progress_at = mq_now() + (error ? RETRY_REFUSED : PROGRESS_EVERY);
+  mq_recorder *self = &host->recorder;
+  self->resends_progress =
+      error || mq_binary_integer(mq_binary_column(results[1], "written")) < self->reports;
+  self->has_progress |= self->resends_progress;
+  self->progress_at = mq_now() + (error ? RETRY_REFUSED : PROGRESS_EVERY);
 }
 
 /* Returns false if the tasks that had some have all ended. */
 static bool write_progress(mq_host *host) {
   mq_recorder *self = &host->recorder;
   mq_parameters parameters = {0};
+  self->reports = 0;
   for (mq_child *child = host->children; child; child = child->next) {
     for (mq_job *job = child->jobs.first; job; job = job->next) {
       bool has_any = !isnan(job->outcome.progress) || job->outcome.user_message.data;
-      if (job->has_progress || (self->resends_progress && has_any))
-        mq_add_progress(&parameters, &job->outcome);
+      if (!job->has_progress && !(self->resends_progress && has_any)) continue;
+      mq_add_progress(&parameters, &job->outcome);
+      self->reports++;
       job->has_progress = false;
     }
   }

@@ -17,6 +17,7 @@ typedef struct {
   bool is_retrying; /* the write is of a refused one */
   bool has_progress;
   bool resends_progress;
+  int reports; /* in the last write of progress */
   double progress_at;
   bool has_swept;
   bool is_pruning;

@@ -25,7 +25,7 @@ local INDEXES = {
   children = { "parent_id" },
   pending = { "type", "queue", "priority desc", "run_at", "_seq",
     order = "by type and queue, next to run first" },
-  running = { "type", "queue", TENANT, order = "by type and queue" },
+  running = { "_worker desc", order = "by worker" },
   waiting = { "_wait", TENANT, "type", "queue", "priority desc", "run_at", "_seq",
     order = "by what they wait for" },
   done = FINISHED, error = FINISHED, cancelled = FINISHED,
