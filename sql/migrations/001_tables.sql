@@ -32,7 +32,6 @@ create table moonq.tasks (
   status text collate "C" not null default 'pending',
   type text collate "C" not null,
   queue text collate "C" not null default 'default',
-  payload jsonb not null default '{}',
   started_at timestamptz,
   finished_at timestamptz,
   _worker bigint,
@@ -50,6 +49,8 @@ create table moonq.tasks (
   _wait text collate "C", -- why it is waiting: 'line', 'tasks', 'signal' or 'limit'
   _limited boolean, -- whether its last attempt counted against a limit
   _suspect text collate "C", -- 'lost': never prefetch it; 'crash': and give it a runner of its own
+  -- Last, because the WAL leaves out the end of an updated row if that is unchanged.
+  payload jsonb not null default '{}',
   constraint status_is_known
     check (status in ('running', 'done', 'pending', 'waiting', 'error', 'cancelled'))
 ) with (

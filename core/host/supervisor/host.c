@@ -1,5 +1,6 @@
 #include "host/supervisor/host.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -196,6 +197,9 @@ static void raise_descriptor_limit(void) {
 
 int mq_supervise(const mq_settings *settings) {
   raise_descriptor_limit();
+  /* Otherwise the memory of each batch goes back to the kernel, and is faulted in again. */
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
   (void)signal(SIGPIPE, SIG_IGN);
   mq_host *self = mq_allocate(sizeof *self);
   self->settings = settings;
