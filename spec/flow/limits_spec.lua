@@ -47,6 +47,20 @@ describe("a limit on concurrency", function()
     assert_starts("c")
   end)
 
+  it("holds while it is being declared again, as when a host starts during a claim", function()
+    limit("type => 'call', concurrency => 2, per_key => true")
+    q:query [[
+      alter function moonq._room rename to _real_room;
+      create function moonq._room(
+        rule moonq._limits, tenant text, out room bigint, out opens_at timestamptz
+      ) language sql as $$
+        select moonq.set_limit('call', concurrency => 2, per_key => true);
+        select * from moonq._real_room(rule, tenant)
+      $$]]
+    enqueue("aaaa")
+    assert_starts("aa")
+  end)
+
   it("of a queue spans its types, and spares other queues", function()
     limit("queue => 'default', concurrency => 2")
     enqueue("a")

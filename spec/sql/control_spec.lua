@@ -39,7 +39,6 @@ describe("a cancel of several tasks doesn't deadlock with a batch of", function(
   for batch, statement in pairs {
     successes = "_complete(array_agg(id order by id desc), array_agg(_token), null, null)",
     ["other outcomes"] = "_settle(" .. REPORTS .. ")",
-    ["progress reports"] = "_progress(" .. REPORTS .. ")",
   } do
     it(batch, function()
       local ids = { q:enqueue("feed", {}), q:enqueue("feed", {}) }

@@ -108,8 +108,10 @@ create or replace function moonq._admit(
 declare
   task record;
   rule moonq._limits;
-  rooms jsonb := '{}'; -- what is left under each limit, for each tenant
+  rooms jsonb := '{}'; -- what each limit had left, for each tenant
+  taken jsonb := '{}'; -- by bucket, which outlasts a limit that is declared again meanwhile
   room_name text;
+  counted text;
   needed text[];
   full_rule moonq._limits;
   blocked tid[];
@@ -128,18 +130,21 @@ begin
       for rule in
         select * from moonq._limits_on(task.type, task.queue, task.tenant) order by per_key
       loop
-        room_name := rule.id || ' ' || moonq._bucket(rule, task.tenant);
+        counted := moonq._bucket(rule, task.tenant);
+        room_name := rule.id || ' ' || counted;
         if not rooms ? room_name then
           rooms := rooms || jsonb_build_object(room_name, (moonq._room(rule, task.tenant)).room);
         end if;
-        needed := needed || room_name;
-        full_rule := case when (rooms -> room_name)::bigint <= 0 then rule else full_rule end;
+        needed := array_remove(needed, counted) || counted;
+        if (rooms -> room_name)::bigint <= coalesce((taken -> counted)::bigint, 0) then
+          full_rule := rule;
+        end if;
       end loop;
     end if;
     if full_rule.id is null then
       admitted := admitted || task.place;
-      foreach room_name in array needed loop
-        rooms := jsonb_set(rooms, array[room_name], to_jsonb((rooms -> room_name)::bigint - 1));
+      foreach counted in array needed loop
+        taken := taken || jsonb_build_object(counted, coalesce((taken -> counted)::bigint, 0) + 1);
       end loop;
     elsif full_rule.per_key then
       blocked := blocked || task.place;
