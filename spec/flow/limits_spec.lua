@@ -58,7 +58,7 @@ describe("a limit on concurrency", function()
         select * from moonq._real_room(rule, tenant)
       $$]]
     enqueue("aaaa")
-    assert_starts("aa")
+    assert.equal(2, #q:claim_many { types = { "call" }, count = 4 })
   end)
 
   it("of a queue spans its types, and spares other queues", function()
