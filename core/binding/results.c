@@ -96,10 +96,6 @@ void mq_push_task(lua_State *L, const mq_task *task) {
   lua_setfield(L, -2, "scheduled_at");
 }
 
-static int compare_tasks(const void *a, const void *b) {
-  return mq_task_compare(a, b);
-}
-
 void mq_push_claimed(lua_State *L, const PGresult *result) {
   mq_claimed claimed = mq_claimed_read(result);
   size_t count = 0;
@@ -107,7 +103,7 @@ void mq_push_claimed(lua_State *L, const PGresult *result) {
   for (mq_slice rest = claimed.records; mq_task_read(&rest, &counted);) count++;
   mq_task *tasks = lua_newuserdatauv(L, count * sizeof *tasks, 0);
   for (size_t i = 0; i < count; i++) mq_task_read(&claimed.records, &tasks[i]);
-  qsort(tasks, count, sizeof *tasks, compare_tasks);
+  mq_tasks_sort(tasks, count);
   lua_createtable(L, (int)count, 3);
   for (size_t i = 0; i < count; i++) {
     mq_push_task(L, &tasks[i]);

@@ -1,11 +1,10 @@
 /* What the command line needs from the program around it. */
+#include "host/interpreter.h"
 #include "host/modules.h"
 #include "host/supervisor/settings.h"
 #include "pg/parameters.h"
 
 #include <lauxlib.h>
-#include <limits.h>
-#include <unistd.h>
 
 /* The table keeps the string alive. */
 static const char *text_field(lua_State *L, const char *name) {
@@ -66,8 +65,8 @@ static int supervise(lua_State *L) {
 }
 
 int mq_open_host(lua_State *L) {
-  char path[PATH_MAX] = "";
-  if (readlink("/proc/self/exe", path, sizeof path - 1) < 0) luaL_error(L, "/proc is not mounted");
+  char path[PATH_MAX];
+  mq_find_executable(L, path);
   lua_newtable(L);
   lua_pushstring(L, path);
   lua_setfield(L, -2, "executable");

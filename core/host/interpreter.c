@@ -1,17 +1,21 @@
 #include "host/interpreter.h"
 #include "binding/module.h"
 
-#include <limits.h>
 #include <lualib.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+void mq_find_executable(lua_State *L, char path[PATH_MAX]) {
+  memset(path, 0, PATH_MAX);
+  if (readlink("/proc/self/exe", path, PATH_MAX - 1) < 0) luaL_error(L, "/proc is not mounted");
+}
+
 /* Pushes the nearest directory above the program that has moonq's modules under it. That is its
  * prefix, or the LuaRocks tree that it was copied into. */
 static const char *push_prefix(lua_State *L) {
-  char path[PATH_MAX] = "";
-  if (readlink("/proc/self/exe", path, sizeof path - 1) < 0) luaL_error(L, "/proc is not mounted");
+  char path[PATH_MAX];
+  mq_find_executable(L, path);
   for (char *slash; (slash = strrchr(path, '/'));) {
     *slash = '\0';
     int is_there = !access(lua_pushfstring(L, "%s/share/lua/5.4/moonq/init.lua", path), R_OK);

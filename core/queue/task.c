@@ -1,6 +1,8 @@
 #include "queue/task.h"
 #include "pg/clock.h"
 
+#include <stdlib.h>
+
 mq_claimed mq_claimed_read(const PGresult *result) {
   return (mq_claimed){
       .records = mq_binary_column(result, "records"),
@@ -46,4 +48,12 @@ int mq_task_compare(const mq_task *a, const mq_task *b) {
   if (a->priority != b->priority) return a->priority > b->priority ? -1 : 1;
   if (a->run_at != b->run_at) return a->run_at < b->run_at ? -1 : 1;
   return (a->sequence > b->sequence) - (a->sequence < b->sequence);
+}
+
+static int compare_tasks(const void *a, const void *b) {
+  return mq_task_compare(a, b);
+}
+
+void mq_tasks_sort(mq_task *tasks, size_t count) {
+  qsort(tasks, count, sizeof *tasks, compare_tasks);
 }

@@ -37,4 +37,7 @@ bool mq_task_read(mq_slice *records, mq_task *task);
 /* Negative if `a` should start before `b`. */
 int mq_task_compare(const mq_task *a, const mq_task *b);
 
+/* Puts tasks in the order in which they should start. */
+void mq_tasks_sort(mq_task *tasks, size_t count);
+
 #endif

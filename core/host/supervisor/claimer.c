@@ -1,7 +1,5 @@
 #include "host/supervisor/host.h"
 
-#include <stdlib.h>
-
 enum { LARGEST_CLAIM = 2000, MOST_UNWRITTEN = 3 * LARGEST_CLAIM, MOST_BYTES = 16 << 20 };
 
 /* Seconds of work to hold for each slot. The prefetch starts small, and grows with the streak. */
@@ -48,10 +46,6 @@ bool mq_claimer_is_idle(const mq_host *host) {
          free_slots(host, mq_dispatch_load(host)) > 0;
 }
 
-static int compare_tasks(const void *a, const void *b) {
-  return mq_task_compare(a, b);
-}
-
 /* Tasks that can't be run after all, as after a reload or a lost lease, go straight back. */
 static void take_tasks(mq_host *host, mq_slice records) {
   bool may_run =
@@ -65,7 +59,7 @@ static void take_tasks(mq_host *host, mq_slice records) {
   }
   mq_task *tasks = (mq_task *)list.data;
   size_t count = list.length / sizeof *tasks;
-  if (!is_sorted) qsort(tasks, count, sizeof *tasks, compare_tasks);
+  if (!is_sorted) mq_tasks_sort(tasks, count);
   mq_jobs jobs = {0};
   double now = mq_now();
   for (size_t i = 0; i < count; i++) {

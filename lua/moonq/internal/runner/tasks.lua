@@ -9,7 +9,6 @@ local tasks = {}
 ---@class moonq.HostedAttempt: moonq.Attempt
 ---@field ticket integer
 ---@field handler moonq.CheckedHandler
----@field delay? number its backoff
 ---@field started_at? number
 
 ---@param database string
