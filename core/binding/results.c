@@ -113,5 +113,6 @@ void mq_push_claimed(lua_State *L, const PGresult *result) {
   lua_setfield(L, -2, "more");
   lua_pushnumber(L, claimed.next_due_in);
   lua_setfield(L, -2, "next_due_in");
-  if (claimed.levels.data && !claimed.stale) set_text(L, "levels", claimed.levels);
+  if (claimed.levels.data && (claimed.passing || !claimed.stale))
+    set_text(L, "levels", claimed.levels);
 }

@@ -9,6 +9,7 @@ mq_claimed mq_claimed_read(const PGresult *result) {
       .levels = mq_binary_column(result, "levels"),
       .more = mq_binary_integer(mq_binary_column(result, "more")),
       .stale = mq_binary_integer(mq_binary_column(result, "stale")),
+      .passing = mq_binary_integer(mq_binary_column(result, "passing")),
       .next_due_in = mq_binary_float(mq_binary_column(result, "next_due_in"), MQ_NEVER),
       .survey_took = mq_binary_float(mq_binary_column(result, "survey_took"), 0),
   };

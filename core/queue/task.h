@@ -25,8 +25,9 @@ typedef struct {
   mq_slice levels;  /* where the next claim goes on from */
   bool more;        /* other tasks may be due */
   bool stale;       /* the next claim has to survey */
+  bool passing;     /* this one stopped in a tenant's backlog, and the next should go on */
   double next_due_in;
-  double survey_took;
+  double survey_took; /* or passing over a backlog, which each survey leads to again */
 } mq_claimed;
 
 mq_claimed mq_claimed_read(const PGresult *result);

@@ -9,7 +9,7 @@ language sql immutable as $$
     ('worker', array[
       '_claim', '_take', '_refund', '_complete', '_commit', '_settle', '_progress', '_is_drained',
       '_beat', '_renew', '_leave', '_arm', '_disarm', '_declare', '_sweep', '_rescue', '_expire',
-      '_resolve_due', '_fire_schedules', '_adopt_finished', '_prune',
+      '_resolve_due', '_fire_schedules', '_adopt_finished', '_prune', '_park_backlogs',
       '_audit', '_reset', '_save_step', '_sleep', '_take_signal', '_spawn', '_await'
     ]),
     ('admin', array[

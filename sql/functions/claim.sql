@@ -2,21 +2,38 @@
 
 -- Locks up to `wanted` tasks of one level, in order, and moves the level's position past them.
 -- Only the first `slots` are sure to start at once. The rest would be prefetched, so the list ends
--- before the first that must not be. `more` says that the level may have further tasks.
+-- before the first that must not be. `limited` are the ones under a limit, and `places` the others.
+-- `more` says that the level may have further tasks, and `passing` that it stopped in a backlog.
 create or replace function moonq._lock_next(
   inout level moonq._level, wanted integer, slots integer, moment timestamptz,
-  types text[], attempts integer[], quick_types text[], limited_queues text[], inout bytes bigint,
-  out places tid[], out more boolean
+  types text[], attempts integer[], quick_types text[], limited_types text[], limited_queues text[],
+  backlogs jsonb, inout bytes bigint,
+  out places tid[], out limited tid[], out more boolean, out passing boolean
 ) language plpgsql as $$
 declare
   reach moonq._level := level;
+  horizon moonq._position :=
+    case when backlogs is not null then moonq._horizon(level, moment, backlogs) end;
   shares integer[] := array[wanted];
+  merges boolean;
   merged record;
   found_tasks record;
   kept integer;
 begin
+  passing := horizon.seq is not null;
+  if not passing then
+    horizon := (moment, 9223372036854775807);
+  end if;
   if cardinality(level.types) > 1 then
-    merged := moonq._shares(level, wanted, moment);
+    -- Often all lanes but one have run dry, which leaves nothing to merge.
+    select array_agg(type), array_agg(queue) into reach.types, reach.queues from (
+      select lane.* from unnest(level.types, level.queues) lane (type, queue),
+        moonq._nth_next(level, type, queue, moment, 1) limit 2
+    ) live;
+  end if;
+  merges := cardinality(reach.types) > 1 or passing;
+  if merges then
+    merged := moonq._shares(level, wanted, moment, horizon, backlogs);
     reach := merged.level;
     shares := merged.shares;
   end if;
@@ -24,22 +41,27 @@ begin
   -- A stronger lock would pass over the rows that a foreign key has locked.
   select count(*)::int, array_agg(ctid) as places, array_agg(run_at) as times,
     array_agg(_seq) as seqs, array_agg(can_wait) as can_wait,
+    array_agg(is_limited) as is_limited,
     array_agg(size) as sizes, coalesce(sum(size), 0) as size
   into found_tasks from (
     select t.* from (
       select type, queue, share, attempts[array_position(types, type)] as attempts,
-        type = any (quick_types) and queue <> all (limited_queues) as quick
+        type = any (quick_types) as quick, backlogs -> type -> queue as passed,
+        type = any (limited_types) or queue = any (limited_queues) as is_limited
       from unnest(reach.types, reach.queues, shares) lane (type, queue, share) offset 0
     ) lane, lateral (
-      select t.ctid, t.run_at, t._seq, pg_column_size(t.payload)::bigint
+      select t.ctid, t.run_at, t._seq, lane.is_limited, pg_column_size(t.payload)::bigint
           * case when pg_column_compression(t.payload) is null then 1 else 16 end as size,
-        lane.quick and t._suspect is null and t.expires_at is null
+        lane.quick and not lane.is_limited and t._suspect is null and t.expires_at is null
           and t.attempt < coalesce(t.max_attempts, lane.attempts) - 1 as can_wait
       from moonq.tasks t
       where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
         and t.priority = level.priority and (t.run_at, t._seq) > (level.run_at, level.seq)
-        and t.run_at <= moment and (t.expires_at <= moment) is not true
-      order by t.run_at, t._seq limit lane.share
+        and (t.run_at, t._seq) <= (horizon.run_at, horizon.seq)
+        and (t.expires_at <= moment) is not true
+        and (lane.passed is null or not lane.passed ? coalesce(t.limit_key, ''))
+      order by t.run_at, t._seq
+      limit least(lane.share, case when lane.is_limited or not lane.quick then slots + 1 end)
       for no key update skip locked
     ) t
     order by t.run_at, t._seq
@@ -55,18 +77,31 @@ begin
   bytes := bytes - found_tasks.size;
   places := coalesce(found_tasks.places[:kept], '{}');
   more := kept < found_tasks.count or found_tasks.count = wanted;
+  if true = any (found_tasks.is_limited) then
+    select array_agg(place) filter (where is_limited),
+      coalesce(array_agg(place) filter (where not is_limited), '{}')
+    into limited, places from unnest(places, found_tasks.is_limited[:kept]) p (place, is_limited);
+  end if;
 
   if kept > 0 then
     level.run_at := found_tasks.times[kept];
     level.seq := found_tasks.seqs[kept];
   end if;
-  if cardinality(level.types) > 1 and shares is not null then
+  if merges and shares is not null then
     -- Skipping locked rows takes some lanes further than the others have been read.
     if kept = found_tasks.count or (level.run_at, level.seq) > (reach.run_at, reach.seq) then
       level.run_at := reach.run_at;
       level.seq := reach.seq;
     end if;
     more := more or wanted = (select sum(share) from unnest(shares) share);
+  end if;
+  passing := passing and not more;
+  if passing then
+    level := moonq._pass(level, horizon, moment, backlogs);
+    more := true;
+  elsif backlogs is not null and not more then
+    level.run_at := horizon.run_at;
+    level.seq := horizon.seq;
   end if;
 end $$;
 
@@ -98,10 +133,12 @@ begin
   return records;
 end $$;
 
+-- A claim. `stale` says that the next has to survey, unless this one is `passing` over a backlog:
+-- a survey would only lead into that again. Passing counts towards `survey_took`.
 create or replace function moonq._take(
   worker bigint, token bigint, types text[], attempts integer[], quick_types text[], queues text[],
   slots integer, wanted integer, survey boolean, inout levels moonq._level[],
-  out records bytea, out more boolean, out stale boolean,
+  out records bytea, out more boolean, out stale boolean, out passing boolean,
   out next_due_in float8, out survey_took float8
 ) language plpgsql as $$
 declare
@@ -109,8 +146,10 @@ declare
   paused text[];
   limited_types text[];
   limited_queues text[];
+  backlogs jsonb;
   level moonq._level;
   step record;
+  admission record;
   places tid[];
   started_at timestamptz;
   earlier bytea;
@@ -123,11 +162,14 @@ begin
   into paused, limited_types, limited_queues;
   more := false;
   stale := false;
+  passing := false;
 
   if survey then
     next_due_in := extract(epoch from least(moonq._resolve_due(), moonq._unpark()) - moment);
     moment := clock_timestamp();
-    step := moonq._survey(types, queues, moment, paused, limited_types || limited_queues <> '{}');
+    step := moonq._survey(
+      types, queues, moment, paused, limited_types || limited_queues <> '{}', levels
+    );
     levels := step.levels;
     stale := step.partial;
     if isfinite(step.next_due) then
@@ -135,8 +177,8 @@ begin
     end if;
     survey_took := extract(epoch from clock_timestamp() - statement_timestamp());
   end if;
-  if limited_types && quick_types then
-    quick_types := array(select unnest(quick_types) except select unnest(limited_types));
+  if limited_types <> '{}' or limited_queues <> '{}' then
+    backlogs := moonq._read_backlogs();
   end if;
 
   for i in 1..coalesce(cardinality(levels), 0) loop
@@ -144,22 +186,34 @@ begin
     stale := stale or level.queues && paused;
     exit when level.queues && paused;
     step := moonq._lock_next(
-      level, wanted, slots, moment, types, attempts, quick_types, limited_queues, bytes
+      level, wanted, slots, moment, types, attempts, quick_types, limited_types, limited_queues,
+      backlogs, bytes
     );
     levels[i] := step.level;
     places := step.places;
     more := step.more or step.bytes <= 0;
     bytes := step.bytes;
+    if step.passing then
+      passing := true;
+      survey_took := extract(epoch from clock_timestamp() - statement_timestamp());
+    end if;
     started_at := clock_timestamp(); -- a task may have got its turn since `moment`
 
-    if places <> '{}' and (level.types && limited_types or level.queues && limited_queues) then
+    if step.limited is not null then
       is_limited := true;
-      step := moonq._admit(places, limited_types, limited_queues);
-      places := step.admitted;
-      started_at := step.moment;
-      -- What was refused now lies behind the level's position, and nothing may overtake it.
-      stale := stale or step.refused;
-      more := more or step.refused;
+      admission := moonq._admit(step.limited);
+      places := places || admission.admitted;
+      started_at := admission.moment;
+      if admission.over_key <> '{}' then
+        perform moonq._park_refused(admission.over_key, more);
+        next_due_in := 0; -- their review says when they have room
+      end if;
+      -- What a total refused now lies behind the level's position, and nothing may overtake it.
+      if cardinality(admission.admitted || admission.over_key) < cardinality(step.limited) then
+        stale := true;
+        more := true;
+        passing := false;
+      end if;
     end if;
     if places <> '{}' then
       perform moonq._check_lease(worker, token);
@@ -187,7 +241,7 @@ create or replace procedure moonq._claim(
   worker bigint, token bigint, types text[], attempts integer[], quick_types text[], queues text[],
   slots integer, wanted integer, survey boolean, name text, lease float8,
   inout levels moonq._level[], out records bytea, out more boolean, out stale boolean,
-  out next_due_in float8, out survey_took float8
+  out passing boolean, out next_due_in float8, out survey_took float8
 ) language plpgsql as $$
 declare
   taken record;
@@ -206,6 +260,7 @@ begin
   records := taken.records;
   more := taken.more;
   stale := taken.stale;
+  passing := taken.passing;
   next_due_in := taken.next_due_in;
   survey_took := taken.survey_took;
   if lease is not null and records is null then

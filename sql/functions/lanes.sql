@@ -37,7 +37,7 @@ $$;
 -- `partial` says that there may be more lanes, to be found when these are empty.
 create or replace function moonq._survey(
   types text[], queues text[], moment timestamptz, paused text[], has_limits boolean,
-  out levels moonq._level[], out next_due timestamptz, out partial boolean
+  earlier moonq._level[], out levels moonq._level[], out next_due timestamptz, out partial boolean
 ) language plpgsql as $$
 begin
   with lanes as materialized (
@@ -52,11 +52,13 @@ begin
   select
     array(
       select (
-        priority, min(run_at), (array_agg(seq order by run_at, seq))[1] - 1,
-        array_agg(type), array_agg(queue)
+        priority, min(due.run_at), (array_agg(due.seq order by due.run_at, due.seq))[1] - 1,
+        array_agg(type), array_agg(queue), e.passed, e.passed_until
       )::moonq._level
-      from due where (priority < (select priority from floor)) is not true
-      group by priority order by priority desc
+      from due left join (select * from unnest(earlier) where passed_until > moment) e
+        using (priority)
+      where (priority < (select priority from floor)) is not true
+      group by priority, e.passed, e.passed_until order by priority desc
     ),
     (
       select min(case
@@ -73,11 +75,23 @@ begin
   into levels, next_due, partial;
 end $$;
 
--- How many of the next `wanted` tasks of a level are in each lane. Returns those lanes alone, at
--- the position of the last of the tasks. It reads a little of every lane, and more of those that
--- are still in the running until no lane's share has been cut short.
+-- The position of a lane's nth next due task, if it has that many.
+create or replace function moonq._nth_next(
+  level moonq._level, type text, queue text, moment timestamptz, nth integer
+) returns setof moonq._position language sql stable as $$
+  select t.run_at, t._seq from moonq.tasks t
+  where t.status = 'pending' and t.type = _nth_next.type and t.queue = _nth_next.queue
+    and t.priority = level.priority and (t.run_at, t._seq) > (level.run_at, level.seq)
+    and t.run_at <= moment
+  order by t.run_at, t._seq offset nth - 1 limit 1
+$$;
+
+-- How many of the next `wanted` tasks of a level, up to `horizon`, are in each lane. Returns those
+-- lanes alone, at the position of the last of the tasks. It reads a little of every lane, and more
+-- of those that are still in the running until no lane's share has been cut short.
 create or replace function moonq._shares(
-  inout level moonq._level, wanted integer, moment timestamptz, out shares integer[]
+  inout level moonq._level, wanted integer, moment timestamptz, horizon moonq._position,
+  backlogs jsonb, out shares integer[]
 ) language plpgsql as $$
 declare
   depth integer := least(wanted, 2 * wanted / cardinality(level.types) + 6);
@@ -85,14 +99,20 @@ declare
 begin
   loop
     with next as materialized (
-      select lane.n, t.run_at, t._seq
-      from unnest(level.types, level.queues) with ordinality lane (type, queue, n), lateral (
-        select t.run_at, t._seq from moonq.tasks t
+      select lane.n, t.run_at, t._seq from (
+        select *, backlogs -> type -> queue as passed
+        from unnest(level.types, level.queues) with ordinality lane (type, queue, n) offset 0
+      ) lane, lateral (
+        -- The limit ends the scan. A bound on the position would not, among equal run_ats.
+        select t.run_at, t._seq, t.limit_key from moonq.tasks t
         where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
           and t.priority = start.priority and (t.run_at, t._seq) > (start.run_at, start.seq)
           and t.run_at <= moment and (t.expires_at <= moment) is not true
-        order by t.run_at, t._seq limit depth
+        order by t.run_at, t._seq
+        limit case when lane.passed is null then depth else moonq._most_passed() end
       ) t
+      where (t.run_at, t._seq) <= (horizon.run_at, horizon.seq)
+        and (lane.passed is null or not lane.passed ? coalesce(t.limit_key, ''))
       order by t.run_at, t._seq limit wanted
     )
     select lanes.*, last.* into level.types, level.queues, shares, level.run_at, level.seq

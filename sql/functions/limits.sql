@@ -1,9 +1,8 @@
 -- Limits on concurrency and rate.
 --
 -- Running tasks are counted, not tallied, so a crash leaks no slot. One lock admits limited tasks,
--- so the counts are exact. A lane whose total limit is reached is simply not read. A tenant's tasks
--- are mixed in with the others', so those over a per-key limit are parked as `waiting`, and come
--- back a few at a time as the tenant has room.
+-- so the counts are exact. A lane whose total limit is reached is simply not read. backlogs.sql
+-- deals with the tasks over a per-key limit.
 
 -- The limits on a task. With a null tenant, only those on the total.
 create or replace function moonq._limits_on(type text, queue text, tenant text)
@@ -83,27 +82,10 @@ begin
   return max((moonq._room(rule, null)).opens_at) from moonq._limits_on(type, queue, null) rule;
 end $$;
 
--- Parks the tenants' tasks in a stretch of one lane, from `head` on.
-create or replace function moonq._park(head moonq.tasks, tenants text[]) returns void
-language plpgsql as $$
-begin
-  update moonq.tasks set status = 'waiting', _wait = 'limit' where ctid = any (array(
-    select ctid from moonq.tasks where ctid = any (array(
-      select ctid from (
-        select t.ctid, t.limit_key from moonq.tasks t
-        where t.status = 'pending' and t.type = head.type and t.queue = head.queue
-          and t.priority = head.priority and (t.run_at, t._seq) >= (head.run_at, head._seq)
-          and t.run_at <= statement_timestamp()
-        order by t.run_at, t._seq limit 20000
-      ) stretch where coalesce(limit_key, '') = any (tenants)
-    )) and status is not distinct from 'pending' for no key update skip locked
-  ));
-end $$;
-
 -- Of locked tasks, in order, returns those that may start at `moment`, and counts their starts.
+-- The others are either `over_key`, or over a limit on the total.
 create or replace function moonq._admit(
-  places tid[], limited_types text[], limited_queues text[],
-  out admitted tid[], out moment timestamptz, out refused boolean
+  places tid[], out admitted tid[], out moment timestamptz, out over_key tid[]
 ) language plpgsql as $$
 declare
   task record;
@@ -114,10 +96,10 @@ declare
   counted text;
   needed text[];
   full_rule moonq._limits;
-  blocked tid[];
 begin
   perform pg_advisory_xact_lock(moonq._lock_space(), 1);
   admitted := '{}';
+  over_key := '{}';
   for task in
     select p.place, t.* from unnest(places) p (place), lateral (
       select type, queue, coalesce(limit_key, '') as tenant from moonq.tasks
@@ -126,36 +108,30 @@ begin
   loop
     needed := '{}';
     full_rule := null;
-    if task.type = any (limited_types) or task.queue = any (limited_queues) then
-      for rule in
-        select * from moonq._limits_on(task.type, task.queue, task.tenant) order by per_key
-      loop
-        counted := moonq._bucket(rule, task.tenant);
-        room_name := rule.id || ' ' || counted;
-        if not rooms ? room_name then
-          rooms := rooms || jsonb_build_object(room_name, (moonq._room(rule, task.tenant)).room);
-        end if;
-        needed := array_remove(needed, counted) || counted;
-        if (rooms -> room_name)::bigint <= coalesce((taken -> counted)::bigint, 0) then
-          full_rule := rule;
-        end if;
-      end loop;
-    end if;
+    for rule in
+      select * from moonq._limits_on(task.type, task.queue, task.tenant) order by per_key
+    loop
+      counted := moonq._bucket(rule, task.tenant);
+      room_name := rule.id || ' ' || counted;
+      if not rooms ? room_name then
+        rooms := rooms || jsonb_build_object(room_name, (moonq._room(rule, task.tenant)).room);
+      end if;
+      needed := array_remove(needed, counted) || counted;
+      if (rooms -> room_name)::bigint <= coalesce((taken -> counted)::bigint, 0) then
+        full_rule := rule;
+      end if;
+    end loop;
     if full_rule.id is null then
       admitted := admitted || task.place;
       foreach counted in array needed loop
         taken := taken || jsonb_build_object(counted, coalesce((taken -> counted)::bigint, 0) + 1);
       end loop;
     elsif full_rule.per_key then
-      blocked := blocked || task.place;
+      over_key := over_key || task.place;
     end if;
   end loop;
   moment := clock_timestamp();
-  refused := cardinality(admitted) < cardinality(places);
   perform moonq._count_starts(admitted, moment);
-  if blocked is not null then
-    perform moonq._park_blocked(blocked);
-  end if;
 end $$;
 
 create or replace function moonq._count_starts(places tid[], moment timestamptz) returns void
@@ -169,84 +145,6 @@ begin
     from moonq.tasks t, moonq._limits_on(t.type, t.queue, coalesce(t.limit_key, '')) rule
     where t.ctid = any (places) and rule.period is not null group by 1
   ) counted, moonq._last_start(bucket) last;
-end $$;
-
--- Parks refused tasks, and with each the tasks of its tenant that are not far behind it.
-create or replace function moonq._park_blocked(places tid[]) returns void
-language plpgsql as $$
-declare
-  lane record;
-begin
-  for lane in
-    -- Parking starts after the lane's last refusal, after which these tenants got nothing.
-    select (array_agg(t order by t.run_at desc, t._seq desc))[1] as head,
-      array_agg(distinct coalesce(t.limit_key, '')) as tenants
-    from moonq.tasks t where t.ctid = any (places) group by t.type, t.queue
-  loop
-    perform moonq._park(lane.head, lane.tenants);
-    insert into moonq._tenant_reviews (limit_key) select unnest(lane.tenants);
-  end loop;
-  update moonq.tasks set status = 'waiting', _wait = 'limit' where ctid = any (places);
-end $$;
-
--- Brings back as many of a tenant's parked tasks as it has room for. Returns when to look again.
-create or replace function moonq._unpark_tenant(tenant text) returns timestamptz
-language plpgsql as $$
-declare
-  lane record := row('', '');
-  after_type text := '';
-  after_queue text := '';
-  space record;
-  again timestamptz;
-begin
-  loop
-    select type, queue into lane from moonq.tasks
-    where status = 'waiting' and _wait = 'limit' and coalesce(limit_key, '') = tenant
-      and (type, queue) > (after_type, after_queue)
-    order by type, queue limit 1;
-    exit when not found;
-    after_type := lane.type;
-    after_queue := lane.queue;
-
-    select coalesce(min(r.room), 2000) as room, max(r.opens_at) as opens_at into space
-    from moonq._limits_on(lane.type, lane.queue, tenant) rule, moonq._room(rule, tenant) r
-    where rule.per_key;
-    update moonq.tasks set status = 'pending', _wait = null where ctid = any (array(
-      select ctid from moonq.tasks
-      where status = 'waiting' and _wait = 'limit' and coalesce(limit_key, '') = tenant
-        and type = lane.type and queue = lane.queue
-      order by priority desc, run_at, _seq limit least(greatest(space.room, 0), 2000)
-      for no key update skip locked
-    ));
-    -- Those that came back may yet be cancelled or paused, and then nothing would say so.
-    again := least(again, coalesce(space.opens_at, clock_timestamp() + interval '1 s'));
-  end loop;
-  return again;
-end $$;
-
--- Resolves a batch of the tenants' reviews. Returns when the next is due.
-create or replace function moonq._unpark() returns timestamptz
-language plpgsql as $$
-declare
-  moment constant timestamptz := clock_timestamp();
-  next_due timestamptz := (select min(due_at) from moonq._tenant_reviews);
-  tenants text[];
-begin
-  if (next_due <= moment) is not true then
-    return next_due;
-  end if;
-  perform pg_advisory_xact_lock(moonq._lock_space(), 1);
-  tenants := array(
-    select distinct limit_key from (
-      select limit_key from moonq._tenant_reviews where due_at <= moment order by due_at limit 200
-    ) due
-  );
-  delete from moonq._tenant_reviews where limit_key = any (tenants);
-  insert into moonq._tenant_reviews
-  select tenant, again from unnest(tenants) tenant, moonq._unpark_tenant(tenant) again
-  where again is not null;
-  perform moonq._wake();
-  return (select min(due_at) from moonq._tenant_reviews);
 end $$;
 
 -- Reads a rate like '100/m' or '5/10s'.

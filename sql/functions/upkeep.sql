@@ -108,15 +108,17 @@ begin
   more := greatest(pruned, others, moonq._prune_keys(batch)) = batch;
 end $$;
 
--- One round of every chore, with pruning apart from the rest. `again_in` is the seconds until one
--- is known to have work; `freed` says that tasks may have become ready.
+-- One round of every chore, with pruning and parking apart from the rest. `again_in` is the seconds
+-- until one is known to have work; `freed` says that tasks may have become ready. Unless the caller
+-- `hurries`, parking takes a twentieth of its time.
 create or replace procedure moonq._sweep(
-  contact float8, lease float8, prune boolean,
+  contact float8, lease float8, prune boolean, hurries boolean,
   out rescued integer, out freed boolean, out again_in float8, out prune_more boolean
 ) language plpgsql as $$
 declare
   ended integer;
   next_due timestamptz;
+  parking_since timestamptz;
 begin
   commit;
   set transaction isolation level read committed;
@@ -131,6 +133,13 @@ begin
   set transaction isolation level read committed;
   set local lock_timeout = '500ms';
   prune_more := prune and (moonq._prune(null)).more;
+  commit;
+  set transaction isolation level read committed;
+  parking_since := clock_timestamp();
+  if moonq._park_backlogs() then
+    again_in := least(again_in, case when hurries then 0
+      else 19 * extract(epoch from clock_timestamp() - parking_since) end);
+  end if;
 end $$;
 
 -- Clears what a handler left in its session. DISCARD ALL would also throw the cached plans away.

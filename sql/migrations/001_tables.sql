@@ -214,6 +214,14 @@ create table moonq._tenant_reviews (
 create index _tenant_reviews_due on moonq._tenant_reviews (due_at);
 create index _tenant_reviews_by_key on moonq._tenant_reviews (limit_key);
 
+-- Notes that a tenant is at a limit, and may have pending tasks. See functions/backlogs.sql.
+create table moonq._backlogs (
+  type text collate "C" not null,
+  queue text collate "C" not null,
+  limit_key text collate "C" not null
+);
+create index _backlogs_by_key on moonq._backlogs (limit_key);
+
 create table moonq._paused (
   queue text collate "C" primary key,
   paused_at timestamptz not null default now()
@@ -255,10 +263,14 @@ create table moonq._grants (
   primary key (role, job)
 );
 
+-- A place in the order of the pending tasks of one priority.
+create type moonq._position as (run_at timestamptz, seq bigint);
+
 -- Where a claimer stands among the tasks of one priority. A lane is a type in a queue: the two
 -- arrays run in step. Hosts keep these between claims without looking inside.
 create type moonq._level as (
-  priority integer, run_at timestamptz, seq bigint, types text[], queues text[]
+  priority integer, run_at timestamptz, seq bigint, types text[], queues text[],
+  passed moonq._position, passed_until timestamptz -- see _pass
 );
 
 -- These tables are small and change all the time, so a fixed number of dead rows starts a vacuum.
@@ -268,7 +280,7 @@ declare
 begin
   foreach busy in array array[
     'failures', '_workers', '_stopping', '_reviews', '_dependencies', '_steps', '_signals',
-    '_watchers', '_keys', '_starts', '_tenant_reviews', '_schedules'
+    '_watchers', '_keys', '_starts', '_tenant_reviews', '_backlogs', '_schedules'
   ] loop
     execute format(
       'alter table moonq.%I set (autovacuum_vacuum_scale_factor = 0.02,'

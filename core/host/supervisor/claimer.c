@@ -11,13 +11,22 @@ static const double SURVEY_REST = 3, BUSY_SURVEY_REST = 19;
 /* The server copies a reply many times over, which is cheap only while it fits in the cache. */
 static const double REPLY_BYTES = 384 << 10;
 
+/* A claim costs by what it asks for, even if a task that can't be prefetched cuts it short. So it
+ * asks for only so many times what the last one brought. */
+static const double CLAIM_GROWTH = 8;
+
 static const double DRAIN_POLL = 0.02;
 
+static double next_survey_at(const mq_claimer *self) {
+  double if_busy = self->surveyed_at + BUSY_SURVEY_REST * self->survey_took;
+  return fmax(fmin(self->wake_at, self->has_more ? if_busy : MQ_NEVER),
+              self->surveyed_at + SURVEY_REST * self->survey_took);
+}
+
 void mq_claimer_wake_at(mq_host *host, double when) {
-  mq_claimer *self = &host->claimer;
-  self->survey_at =
-      fmin(self->survey_at, fmax(when, self->surveyed_at + SURVEY_REST * self->survey_took));
-  mq_host_wake_at(host, self->survey_at > mq_now() ? self->survey_at : MQ_NEVER);
+  host->claimer.wake_at = fmin(host->claimer.wake_at, when);
+  double at = next_survey_at(&host->claimer);
+  mq_host_wake_at(host, at > mq_now() ? at : MQ_NEVER);
 }
 
 void mq_claimer_wake(mq_host *host) {
@@ -26,8 +35,10 @@ void mq_claimer_wake(mq_host *host) {
 }
 
 void mq_claimer_rewind(mq_host *host) {
-  mq_buffer_free(&host->claimer.levels);
-  host->claimer.survey_at = 0;
+  mq_claimer *self = &host->claimer;
+  mq_buffer_free(&self->levels);
+  self->has_more = false;
+  self->wake_at = self->surveyed_at = 0;
 }
 
 void mq_claimer_measure(mq_host *host, const mq_type *type) {
@@ -71,21 +82,23 @@ static void take_tasks(mq_host *host, mq_slice records) {
     else
       mq_record(host, job, MQ_UNSTARTED);
   }
-  if (jobs.count) host->claimer.task_bytes = (double)jobs.bytes / jobs.count;
+  if (jobs.count) {
+    host->claimer.brought = jobs.count;
+    host->claimer.task_bytes = (double)jobs.bytes / jobs.count;
+  }
   mq_jobs_merge(&host->ready, &jobs);
   mq_buffer_free(&list);
 }
 
+/* Passing over a backlog is a part of the survey that led into it, so the next one waits for that.
+ */
 static void plan_survey(mq_host *host, const mq_claimed *claimed) {
   mq_claimer *self = &host->claimer;
-  double poll = host->settings->poll;
-  if (self->is_survey) {
-    self->surveyed_at = mq_now();
-    self->survey_took = claimed->survey_took;
-    mq_claimer_wake_at(host, self->surveyed_at + fmin(poll, claimed->next_due_in));
-  }
-  if (claimed->more)
-    mq_claimer_wake_at(host, self->surveyed_at + BUSY_SURVEY_REST * self->survey_took);
+  double now = mq_now();
+  if (self->is_survey || claimed->survey_took > 0) self->surveyed_at = now;
+  self->survey_took = claimed->survey_took + (self->is_survey ? 0 : self->survey_took);
+  mq_claimer_wake_at(
+      host, now + fmin(self->is_survey ? host->settings->poll : MQ_NEVER, claimed->next_due_in));
   if (claimed->stale || (!claimed->more && !self->is_survey)) mq_claimer_wake_at(host, 0);
 }
 
@@ -102,10 +115,10 @@ static void on_claimed(mq_host *host, PGresult *const *results, const mq_error *
   bool is_empty = !claimed.records.data;
   /* After an empty survey, the old position is still the cheapest way to the next new task. */
   if (mq_binary_array(claimed.levels).length) mq_buffer_set(&self->levels, claimed.levels);
-  if (!claimed.levels.data || (claimed.stale && !(self->is_survey && claimed.more && !is_empty)))
-    mq_buffer_free(&self->levels);
+  bool goes_on = claimed.passing || (self->is_survey && claimed.more && !is_empty);
+  if (!claimed.levels.data || (claimed.stale && !goes_on)) mq_buffer_free(&self->levels);
   self->has_more = claimed.more && self->levels.data;
-  self->needs_slot = claimed.more && is_empty && !self->had_slot;
+  self->needs_slot = claimed.more && is_empty && !self->had_slot && !claimed.passing;
   self->found_none = self->is_survey && is_empty && !claimed.more;
   plan_survey(host, &claimed);
   if (host->settings->drain && !claimed.more && !self->found_none) mq_claimer_wake_at(host, 0);
@@ -130,8 +143,9 @@ static void send_claim(mq_host *host, int slots, int wanted) {
   mq_add_boolean(&parameters, self->is_survey);
   mq_add_parameter(&parameters); /* the name and the lease of a claim that brings its own */
   mq_add_parameter(&parameters);
-  mq_add_bytes(&parameters, mq_buffer_slice(&self->levels));
-  if (self->is_survey) self->survey_at = MQ_NEVER;
+  bool is_afresh = self->is_survey && !self->has_more; /* and so leaps over nothing */
+  mq_add_bytes(&parameters, is_afresh ? (mq_slice){0} : mq_buffer_slice(&self->levels));
+  if (self->is_survey) self->wake_at = MQ_NEVER;
   self->was_woken = self->found_none = false;
   self->had_slot = slots > 0;
   self->term = host->lease.term;
@@ -149,7 +163,7 @@ static int appetite(const mq_host *host, mq_load load, int slots) {
   prefetch = fmin(fmin(prefetch, PREFETCH_GROWTH * self->streak), 2 * LARGEST_CLAIM);
   double room = concurrency + prefetch - load.running - load.waiting;
   if (slots == 0 && (self->needs_slot || room < fmax(prefetch / 2, 1))) return 0;
-  room = fmin(room, REPLY_BYTES / fmax(self->task_bytes, 1));
+  room = fmin(room, fmin(CLAIM_GROWTH * self->brought, REPLY_BYTES / fmax(self->task_bytes, 1)));
   return (int)fmin(fmax(room, slots), LARGEST_CLAIM);
 }
 
@@ -194,7 +208,7 @@ static void claim_if_due(mq_host *host) {
   bool probes = self->was_woken && self->levels.data && !self->has_more;
   bool skips_survey = probes && self->is_survey && slots > 1;
   if (skips_survey) wanted = slots /= 2;
-  bool surveys = mq_host_is_due(host, self->survey_at) && !skips_survey;
+  bool surveys = mq_host_is_due(host, next_survey_at(self)) && !skips_survey;
   if (surveys || probes || self->has_more) {
     self->is_survey = surveys;
     send_claim(host, slots, wanted);

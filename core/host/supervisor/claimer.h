@@ -22,10 +22,11 @@ typedef struct {
   bool is_survey;  /* the last claim was one */
   bool found_none; /* and it found nothing */
   bool had_slot;   /* the last claim could take a task that can't wait */
-  double survey_at;
+  double wake_at;  /* when something calls for a survey */
   double surveyed_at;
   double survey_took;
-  double task_bytes; /* on average, in the last reply */
+  int brought;       /* tasks, in the last reply that had any */
+  double task_bytes; /* on average, in that reply */
 
   int streak;  /* of quick tasks that have ended in a row */
   double pace; /* of those */

@@ -198,6 +198,7 @@ static void sweep(mq_host *host) {
                 fmax(host->now - fmax(host->lease.contact_since, host->lease.link.opened_at), 0));
   mq_add_float8(&parameters, host->settings->lease);
   mq_add_boolean(&parameters, self->is_pruning);
+  mq_add_boolean(&parameters, mq_claimer_is_idle(host));
   mq_link_call(&self->link, MQ_REQUEST_sweep, &parameters, on_swept);
 }
 

@@ -61,12 +61,13 @@ function claimer.new(db)
   return setmetatable({ db = db, pool = connections, sweep_at = 0, prune_at = 0 }, Claimer)
 end
 
---- Chores that lose a race for a lock are left for next time.
+--- Chores that lose a race for a lock are left for next time. Parking is hurried, because each of
+--- these claims starts afresh, and passes over all that is not yet parked.
 function Claimer:sweep()
   local db, now = self.db, core.now()
   local prunes = now >= self.prune_at
   ---@type boolean, any
-  local ok, rows = pcall(db.call, db, "sweep", now - db.opened_at, math.huge, prunes)
+  local ok, rows = pcall(db.call, db, "sweep", now - db.opened_at, math.huge, prunes, true)
   if not ok and rows.sqlstate ~= "55P03" and rows.sqlstate ~= "40P01" then
     error(rows, 0)
   end

@@ -52,7 +52,7 @@ end
 --- Does a host's chores but pruning, which would take away what a test is about to look at.
 function Sandbox:sweep()
   repeat
-    local swept = self.db:call("sweep", math.huge, math.huge, false)[1]
+    local swept = self.db:call("sweep", math.huge, math.huge, false, true)[1]
   until not swept.freed or (swept.again_in or math.huge) > SOON
 end
 
