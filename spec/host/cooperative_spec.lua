@@ -1,3 +1,4 @@
+local eventually = require "spec.support.eventually"
 local http_server = require "spec.support.http_server"
 local process = require "spec.support.process"
 local scene = require "spec.support.scene"
@@ -134,6 +135,64 @@ describe("a cooperative task", function()
       assert.equal(6, #s:notes "began")
     end)
   end
+end)
+
+describe("quick cooperative tasks, which are claimed ahead,", function()
+  local function start(body)
+    return s:start(cooperative(body), "--concurrency", 8)
+  end
+
+  it("fill every slot and no more", function()
+    s:enqueue_series("feed", 600)
+    start [[
+      RUNNING = (RUNNING or 0) + 1
+      note("running", RUNNING)
+      moonq.sleep(task.payload % 7 / 500)
+      RUNNING = RUNNING - 1]]
+    assert.equal("done 1: 600", s:settle())
+    assert.equal(8, math.max(table.unpack(s:notes "running")))
+  end)
+
+  it("take over from one another without the supervisor", function()
+    s:enqueue_series("feed", 5000)
+    start [[
+      BEGAN = (BEGAN or 0) + 1
+      moonq.sleep(0.03)
+      if task.payload % 50 == 0 then
+        local uv = require "luv"
+        uv.kill(uv.os_getppid(), "sigstop")
+        moonq.sleep(0.005)
+        local before = BEGAN
+        moonq.sleep(0.06)
+        uv.kill(uv.os_getppid(), "sigcont")
+        if BEGAN > before then note "unaided" end
+      end]]
+    s:await_notes "unaided"
+  end)
+
+  local STUCK_AFTER_100 = [[
+    if task.payload > 100 and task.payload <= 108 then note "stuck" hold "end" end
+    moonq.sleep(0.005)]]
+
+  it("are given back at no cost from behind slow ones", function()
+    s:enqueue_series("feed", 200)
+    start(STUCK_AFTER_100)
+    s:await_notes("stuck", 8)
+    eventually(function()
+      return assert.equal("done 1: 100, pending 0: 92, running 1: 8", s:tally())
+    end)
+    s:open "end"
+    assert.equal("done 1: 200", s:settle())
+  end)
+
+  it("are not blamed when their runner dies before they start", function()
+    s:enqueue_series("feed", 200)
+    start [[
+      if task.payload == 100 and task.attempt == 1 then os.exit(1) end
+      moonq.sleep(0.005)]]
+    assert.equal("done 1: 199, done 2: 1", s:settle())
+    assert.is_true(#s:failures() <= 8 + 1, #s:failures() .. " failures")
+  end)
 end)
 
 describe("the tasks of a shared runner that died", function()

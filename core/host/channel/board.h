@@ -21,6 +21,7 @@ typedef struct {
   _Atomic double lease_ends; /* the runner must be dead by then */
   _Atomic double lease_margin;
   _Atomic uint64_t to_interrupt;
+  _Atomic int slots; /* how many tasks a shared runner may run at once */
   _Atomic uint64_t read;
 
   /* Set by the runner. */

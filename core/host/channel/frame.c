@@ -36,3 +36,15 @@ mq_frame_status mq_frame_read(mq_slice *bytes, mq_frame *frame) {
   *bytes = rest;
   return MQ_FRAME_WHOLE;
 }
+
+bool mq_frames_take(mq_frames *self, mq_frame *frame) {
+  if (self->taken > self->bytes.length / 2) {
+    mq_buffer_drop(&self->bytes, self->taken);
+    self->taken = 0;
+  }
+  mq_slice rest = mq_buffer_slice(&self->bytes);
+  mq_slice_take(&rest, self->taken);
+  if (mq_frame_read(&rest, frame) != MQ_FRAME_WHOLE) return false;
+  self->taken = self->bytes.length - rest.length;
+  return true;
+}

@@ -45,4 +45,13 @@ void mq_frame_write(mq_buffer *out, const mq_frame *frame);
 /* Takes a frame off the front of `bytes`, if it is whole. */
 mq_frame_status mq_frame_read(mq_slice *bytes, mq_frame *frame);
 
+typedef struct {
+  mq_buffer bytes;
+  size_t taken;
+} mq_frames;
+
+/* Takes the next frame, if it is whole. It is valid until the next call, or until bytes are added.
+ */
+bool mq_frames_take(mq_frames *self, mq_frame *frame);
+
 #endif

@@ -28,8 +28,9 @@ typedef struct {
   mq_board *board;
   mq_heap heap;
   lua_State *main;
-  mq_buffer inbox;
-  size_t taken; /* of the inbox */
+  mq_frames inbox;
+  mq_frames queue; /* of a shared runner's tasks, until each has a slot */
+  int running;
   mq_buffer outbox;
   bool has_news;
   double rang_at;
@@ -62,28 +63,33 @@ static void post(runner *self, const mq_frame *frame, double now) {
   if (now - self->rang_at > BELL_INTERVAL) ring(self);
 }
 
+/* Nothing waits for the news while there are queued tasks to go on with. */
 static bool fill_inbox(runner *self, bool waits) {
-  mq_buffer_drop(&self->inbox, self->taken);
-  self->taken = 0;
-  if (self->has_news) ring(self);
-  char *end = mq_buffer_reserve(&self->inbox, READ_SIZE);
+  mq_buffer *inbox = &self->inbox.bytes;
+  if (self->has_news && self->queue.taken == self->queue.bytes.length) ring(self);
+  char *end = mq_buffer_reserve(inbox, READ_SIZE);
   ssize_t length =
-      recv(MQ_SOCKET_FD, end, self->inbox.capacity - self->inbox.length, waits ? 0 : MSG_DONTWAIT);
+      recv(MQ_SOCKET_FD, end, inbox->capacity - inbox->length, waits ? 0 : MSG_DONTWAIT);
   if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR)) mq_guard_kill();
-  self->inbox.length += length > 0 ? (size_t)length : 0;
+  inbox->length += length > 0 ? (size_t)length : 0;
   return waits || length > 0;
 }
 
+static bool next_queued(runner *self, mq_frame *frame) {
+  return self->running < self->board->slots && mq_frames_take(&self->queue, frame);
+}
+
 static bool next_frame(runner *self, mq_frame *frame, bool waits) {
-  do {
-    mq_slice rest = mq_buffer_slice(&self->inbox);
-    mq_slice_take(&rest, self->taken);
-    if (mq_frame_read(&rest, frame) == MQ_FRAME_WHOLE) {
-      self->taken = self->inbox.length - rest.length;
-      return true;
+  while (!next_queued(self, frame)) {
+    if (!mq_frames_take(&self->inbox, frame)) {
+      if (!fill_inbox(self, waits)) return false;
+    } else if (frame->kind == MQ_FRAME_TASK && self->guard.is_shared) {
+      mq_frame_write(&self->queue.bytes, frame);
+    } else {
+      break;
     }
-  } while (fill_inbox(self, waits));
-  return false;
+  }
+  return true;
 }
 
 static bool pass_gate(runner *self, uint64_t ticket) {
@@ -91,7 +97,21 @@ static bool pass_gate(runner *self, uint64_t ticket) {
   if (!atomic_compare_exchange_strong(&self->board->gate, &(uint64_t){ticket}, ticket + 1))
     return false;
   atomic_store_explicit(&self->board->running, ticket, memory_order_release);
+  self->running++;
   return true;
+}
+
+static int push_frame(lua_State *L, mq_frame frame) {
+  lua_pushstring(L, frame_names[frame.kind]);
+  lua_pushinteger(L, (lua_Integer)frame.ticket);
+  mq_task task;
+  if (frame.kind == MQ_FRAME_TASK && mq_task_read(frame.parts, &task)) {
+    mq_push_task(L, &task);
+    lua_pushinteger(L, frame.integer);
+  } else {
+    for (int i = 0; i < 2; i++) lua_pushlstring(L, frame.parts[i].data, frame.parts[i].length);
+  }
+  return 4;
 }
 
 /* receive(waits) returns a frame's kind and ticket, and then a task and its token or else its first
@@ -103,16 +123,15 @@ static int receive(lua_State *L) {
     if (!next_frame(self, &frame, lua_toboolean(L, 1))) return 0;
   } while (frame.kind == MQ_FRAME_TASK && !pass_gate(self, frame.ticket));
   self->guard.is_shared |= frame.kind == MQ_FRAME_SHARE;
-  lua_pushstring(L, frame_names[frame.kind]);
-  lua_pushinteger(L, (lua_Integer)frame.ticket);
-  mq_task task;
-  if (frame.kind == MQ_FRAME_TASK && mq_task_read(frame.parts, &task)) {
-    mq_push_task(L, &task);
-    lua_pushinteger(L, frame.integer);
-  } else {
-    for (int i = 0; i < 2; i++) lua_pushlstring(L, frame.parts[i].data, frame.parts[i].length);
-  }
-  return 4;
+  return push_frame(L, frame);
+}
+
+/* The same, but only for a queued task that now has a slot. */
+static int dequeue(lua_State *L) {
+  runner *self = runner_of(L);
+  for (mq_frame frame; next_queued(self, &frame);)
+    if (pass_gate(self, frame.ticket)) return push_frame(L, frame);
+  return 0;
 }
 
 /* Reads two numbers and then the parts, any of which may be nil, from `first` on. */
@@ -144,6 +163,7 @@ static int finish(lua_State *L) {
                     .integer = luaL_checkoption(L, 2, NULL, mq_verdict_names)};
   read_fields(L, 3, &frame);
   if (isnan(frame.numbers[1])) frame.numbers[1] = now - self->board->running_since;
+  self->running--;
   post(self, &frame, now);
   return 0;
 }
@@ -232,10 +252,10 @@ static int exit_with_trace(lua_State *L) {
 
 static int open_channel(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"receive", receive}, {"send", send_frame},     {"finish", finish},
-      {"enter", enter},     {"leave", leave},         {"lift_limit", lift_limit},
-      {"load", load},       {"has_grown", has_grown}, {"exit", exit_with_trace},
-      {NULL, NULL}};
+      {"receive", receive},       {"dequeue", dequeue}, {"send", send_frame},
+      {"finish", finish},         {"enter", enter},     {"leave", leave},
+      {"lift_limit", lift_limit}, {"load", load},       {"has_grown", has_grown},
+      {"exit", exit_with_trace},  {NULL, NULL}};
   luaL_newlib(L, functions);
   lua_pushinteger(L, MQ_SOCKET_FD);
   lua_setfield(L, -2, "descriptor");

@@ -39,6 +39,8 @@ typedef struct mq_child {
   mq_buffer error_tail;
 
   mq_jobs jobs; /* by ticket */
+  mq_job *first_queued;
+  int queued; /* the last so many of the jobs */
   mq_job *buckets[MQ_BUCKETS];
   uint64_t next_ticket;
   uint64_t interrupted; /* a ticket */
@@ -65,8 +67,9 @@ void mq_child_kill(mq_child *self);
 bool mq_child_heard(mq_child *self, const mq_frame *frame);
 void mq_child_exited(mq_child *self, int64_t status, int signal_number);
 
-/* Hands over a job that is in no list. */
+/* Hands over a job that is in no list. A shared runner queues it, unless it gets a slot too. */
 void mq_child_give(mq_child *self, mq_job *job);
+void mq_child_give_slot(mq_child *self);
 
 /* Takes back the jobs that it has not started, to the host's ready ones. */
 void mq_child_revoke(mq_child *self);

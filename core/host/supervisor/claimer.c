@@ -11,9 +11,9 @@ static const double SURVEY_REST = 3, BUSY_SURVEY_REST = 19;
 /* The server copies a reply many times over, which is cheap only while it fits in the cache. */
 static const double REPLY_BYTES = 384 << 10;
 
-/* A claim costs by what it asks for, even if a task that can't be prefetched cuts it short. So it
- * asks for only so many times what the last one brought. */
-static const double CLAIM_GROWTH = 8;
+/* A claim costs by what it asks for, even if a task that can't be prefetched cuts it short, and its
+ * first task waits for its last. So it asks for only so many times what the last one brought. */
+static const double CLAIM_GROWTH = 8, SMALL_CLAIM = 128;
 
 static const double DRAIN_POLL = 0.02;
 
@@ -152,7 +152,8 @@ static void send_claim(mq_host *host, int slots, int wanted) {
   mq_link_call(&self->link, MQ_REQUEST_claim, &parameters, on_claimed);
 }
 
-/* How many tasks to ask for. A prefetch that is still half full is left alone. */
+/* How many tasks to ask for. A prefetch that is still half full is left alone, if it could also
+ * fill nearly every slot at once: tasks that start together tend to end together. */
 static int appetite(const mq_host *host, mq_load load, int slots) {
   const mq_claimer *self = &host->claimer;
   if (mq_recorder_unwritten(&host->recorder) > MOST_UNWRITTEN || host->ready.bytes > MOST_BYTES ||
@@ -162,9 +163,10 @@ static int appetite(const mq_host *host, mq_load load, int slots) {
   double prefetch = concurrency * fmax(PREFETCH_TIME / fmax(self->pace, 1e-6), 1);
   prefetch = fmin(fmin(prefetch, PREFETCH_GROWTH * self->streak), 2 * LARGEST_CLAIM);
   double room = concurrency + prefetch - load.running - load.waiting;
-  if (slots == 0 && (self->needs_slot || room < fmax(prefetch / 2, 1))) return 0;
-  room = fmin(room, fmin(CLAIM_GROWTH * self->brought, REPLY_BYTES / fmax(self->task_bytes, 1)));
-  return (int)fmin(fmax(room, slots), LARGEST_CLAIM);
+  bool is_stocked = room < prefetch / 2 && load.waiting >= concurrency * 7 / 8;
+  if (slots == 0 && (self->needs_slot || is_stocked || room < 1)) return 0;
+  room = fmax(fmin(room, REPLY_BYTES / fmax(self->task_bytes, 1)), slots);
+  return (int)fmin(room, fmin(fmax(CLAIM_GROWTH * self->brought, SMALL_CLAIM), LARGEST_CLAIM));
 }
 
 static void on_refunded(mq_host *host, PGresult *const *results, const mq_error *error) {
@@ -207,7 +209,7 @@ static void claim_if_due(mq_host *host) {
   if (wanted == 0) return;
   bool probes = self->was_woken && self->levels.data && !self->has_more;
   bool skips_survey = probes && self->is_survey && slots > 1;
-  if (skips_survey) wanted = slots /= 2;
+  if (skips_survey) wanted = slots = (int)fmin(slots / 2.0, wanted);
   bool surveys = mq_host_is_due(host, next_survey_at(self)) && !skips_survey;
   if (surveys || probes || self->has_more) {
     self->is_survey = surveys;

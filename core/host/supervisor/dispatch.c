@@ -1,6 +1,6 @@
 #include "host/supervisor/host.h"
 
-enum { MOST_STARTING = 4, MOST_ALONE = 32, LARGEST_BATCH = 1 << 20 };
+enum { MOST_STARTING = 4, MOST_ALONE = 32, LARGEST_BATCH = 1 << 20, LARGEST_QUEUED = 8 << 10 };
 
 /* A batch is short enough that others rarely stand idle for it. A quick job waits for a busy runner
  * about as long as a new one takes to start. */
@@ -10,7 +10,7 @@ static const double BATCH_TIME = 0.002, SPAWN_AFTER = 0.015, GIVE_BACK_AFTER = 0
 mq_load mq_dispatch_load(const mq_host *host) {
   mq_load load = {.waiting = host->ready.count};
   for (const mq_child *child = host->children; child; child = child->next) {
-    int running = child->shared_type || !child->jobs.count ? child->jobs.count : 1;
+    int running = child->shared_type ? child->jobs.count - child->queued : child->jobs.count > 0;
     load.running += running;
     load.waiting += child->jobs.count - running;
   }
@@ -73,6 +73,7 @@ static mq_job *give_batch(mq_host *host, mq_child *child, mq_job *job) {
     mq_child_give(child, mq_jobs_remove(&host->ready, job));
     job = next;
   } while (goes_on && child->jobs.bytes < LARGEST_BATCH);
+  if (child->shared_type) mq_child_give_slot(child);
   return job;
 }
 
@@ -111,7 +112,34 @@ static void fill_slots(mq_host *host) {
       job = job->next;
     }
   }
-  for (mq_child *child = host->children; child; child = child->next) mq_child_flush(child);
+}
+
+static bool is_stale(const mq_host *host, const mq_job *job) {
+  return host->now - job->since >= GIVE_BACK_AFTER;
+}
+
+/* With every slot taken, the next jobs queue in their shared runner. It starts each as another
+ * ends, without waiting for this process to hear of that. */
+static void fill_queues(mq_host *host) {
+  for (mq_job *job; (job = host->ready.first) && shared_type_of(job);) {
+    mq_child *child = find_runner(host, job->type);
+    if (!child || job->task.careful || job->bytes > LARGEST_QUEUED || is_stale(host, job) ||
+        child->queued >= (child->jobs.count - child->queued) / 2)
+      break;
+    mq_child_give(child, mq_jobs_remove(&host->ready, job));
+  }
+}
+
+/* Takes back a queue that could use a free slot, is holding up a more urgent job, or is stuck. */
+static void review_queues(mq_host *host) {
+  for (mq_child *child = host->children; child; child = child->next) {
+    if (!child->queued) continue;
+    const mq_job *next = host->ready.first;
+    if (is_stale(host, child->first_queued) ||
+        (next ? next->task.priority > child->jobs.last->task.priority
+              : mq_dispatch_load(host).running < host->settings->concurrency))
+      mq_child_revoke(child);
+  }
 }
 
 /* Prefetched jobs that find no slot would do better on another host. */
@@ -119,7 +147,7 @@ static void give_back_stale(mq_host *host) {
   int free_slots = host->settings->concurrency - mq_dispatch_load(host).running;
   for (mq_job *job = host->ready.first, *next; job; job = next) {
     next = job->next;
-    if (free_slots-- > 0 || host->now - job->since < GIVE_BACK_AFTER) continue;
+    if (free_slots-- > 0 || !is_stale(host, job)) continue;
     mq_record(host, mq_jobs_remove(&host->ready, job), MQ_UNSTARTED);
     host->claimer.streak = 0;
   }
@@ -128,7 +156,12 @@ static void give_back_stale(mq_host *host) {
 
 void mq_dispatch_advance(mq_host *host) {
   if (!mq_host_is_serving(host)) return;
-  if (host->ready.first) fill_slots(host);
+  review_queues(host);
+  if (host->ready.first) {
+    fill_slots(host);
+    fill_queues(host);
+    for (mq_child *child = host->children; child; child = child->next) mq_child_flush(child);
+  }
   if (host->ready.first && mq_host_is_due(host, host->stale_at)) give_back_stale(host);
   bool is_warm = false;
   for (const mq_child *child = host->children; child && !is_warm; child = child->next)

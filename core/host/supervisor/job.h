@@ -18,6 +18,7 @@ typedef struct mq_job {
   double since;       /* when it was claimed; in a shared runner, when its timeout began */
   double took;        /* NaN unless it ended by itself */
   mq_verdict stopped; /* why it is being stopped, if it is */
+  bool is_queued;     /* in a shared runner, until a task there ends and leaves it a slot */
   bool has_progress;  /* that has not been written */
   char record[];
 } mq_job;

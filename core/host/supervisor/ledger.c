@@ -9,9 +9,29 @@ static mq_job **place_of(mq_child *self, uint64_t ticket) {
   return place;
 }
 
+static void unqueue(mq_child *self, mq_job *job) {
+  if (job == self->first_queued) self->first_queued = job->next;
+  job->is_queued = false;
+  self->queued--;
+}
+
+void mq_child_give_slot(mq_child *self) {
+  self->first_queued->since = mq_now();
+  unqueue(self, self->first_queued);
+  self->board->slots = self->jobs.count - self->queued;
+}
+
+/* In a shared runner, the slot that a job leaves goes to the first that is queued there. */
 static mq_job *take(mq_child *self, mq_job *job) {
+  bool had_slot = !job->is_queued;
+  if (!had_slot) unqueue(self, job);
   *place_of(self, job->ticket) = job->next_in_bucket;
-  return mq_jobs_remove(&self->jobs, job);
+  mq_jobs_remove(&self->jobs, job);
+  if (had_slot && self->first_queued)
+    mq_child_give_slot(self);
+  else if (self->shared_type)
+    self->board->slots = self->jobs.count - self->queued;
+  return job;
 }
 
 void mq_child_give(mq_child *self, mq_job *job) {
@@ -19,7 +39,8 @@ void mq_child_give(mq_child *self, mq_job *job) {
     self->since = self->measured_at = self->host->now;
     self->error_tail.length = 0;
   }
-  if (self->shared_type) job->since = self->host->now;
+  job->is_queued = self->shared_type != NULL;
+  if (job->is_queued && self->queued++ == 0) self->first_queued = job;
   job->ticket = self->next_ticket++;
   job->next_in_bucket = NULL;
   *place_of(self, job->ticket) = job;

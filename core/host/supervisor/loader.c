@@ -1,5 +1,8 @@
 #include "host/supervisor/host.h"
 
+/* Seconds from loading to the next sweep, which lets the first claims have the processor. */
+static const double FIRST_SWEEP = 0.05;
+
 static void refuse(mq_host *host, mq_slice why) {
   mq_log_begin(&host->log, MQ_ALERT, host->handlers ? "reload_failed" : "exiting");
   mq_log_end(&host->log, why);
@@ -52,7 +55,8 @@ static void adopt(mq_host *host, mq_handlers *handlers) {
   mq_handlers_release(host->handlers);
   host->handlers = mq_handlers_retain(handlers);
   mq_claimer_rewind(host);
-  host->lease.beat_at = host->recorder.sweep_at = 0;
+  host->lease.beat_at = 0;
+  host->recorder.sweep_at = mq_now() + FIRST_SWEEP;
 }
 
 static void on_declared(mq_host *host, PGresult *const *results, const mq_error *error) {

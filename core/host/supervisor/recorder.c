@@ -3,6 +3,10 @@
 enum { LARGEST_BATCH = 2000, LARGEST_BATCH_BYTES = 8 << 20, LONGEST_LOGGED_MESSAGE = 1024 };
 static const double RETRY_REFUSED = 0.5, PROGRESS_EVERY = 0.1, SWEEP_EVERY = 1, PRUNE_EVERY = 5;
 
+/* A commit costs as much as a hundred outcomes. So while claimed tasks are waiting for a slot, a
+ * batch of plain successes gets about as long to fill as those wait. */
+static const double LINGER = 0.05;
+
 /* A row that somebody keeps locked must not hold up the rest of its batch. */
 static const mq_statement LOCK_TIMEOUT = {.sql = "set local lock_timeout = '200ms'"};
 
@@ -46,6 +50,14 @@ static void forget(mq_host *host, mq_job *job, bool is_fenced) {
   mq_job_free(job);
 }
 
+static void keep(mq_recorder *self, mq_job *job) {
+  if (!self->outcomes.first) self->write_at = mq_now() + LINGER;
+  mq_jobs_append(&self->outcomes, job);
+  if (job->outcome.verdict != MQ_DONE || job->task.careful ||
+      self->outcomes.count >= LARGEST_BATCH / 2 || self->outcomes.bytes >= LARGEST_BATCH_BYTES / 8)
+    self->write_at = 0;
+}
+
 void mq_record(mq_host *host, mq_job *job, mq_verdict verdict) {
   job->outcome.verdict = verdict;
   job->type = NULL;
@@ -55,7 +67,7 @@ void mq_record(mq_host *host, mq_job *job, mq_verdict verdict) {
   if (verdict == MQ_COMMITTED)
     forget(host, job, false);
   else
-    mq_jobs_append(&host->recorder.outcomes, job);
+    keep(&host->recorder, job);
   mq_host_wake_at(host, host->is_advancing ? 0 : MQ_NEVER);
 }
 
@@ -86,6 +98,7 @@ static void take_back(mq_host *host, const mq_error *error) {
     return;
   }
   self->batch_size = (self->writing.count + 1) / 2;
+  self->write_at = 0;
   while (self->outcomes.first)
     mq_jobs_append(&self->writing, mq_jobs_remove(&self->outcomes, self->outcomes.first));
   self->outcomes = self->writing;
@@ -211,6 +224,6 @@ void mq_recorder_advance(mq_host *host) {
     return;
   else if (self->refused.first && mq_host_is_due(host, self->retry_at))
     write_batch(self, &self->refused, 1);
-  else if (self->outcomes.first)
+  else if (self->outcomes.first && (!host->ready.first || mq_host_is_due(host, self->write_at)))
     write_batch(self, &self->outcomes, self->batch_size ? self->batch_size : LARGEST_BATCH);
 }

@@ -13,6 +13,7 @@ typedef struct {
   mq_jobs writing;
   mq_jobs refused; /* each failed by itself, and is tried again alone */
   int batch_size;
+  double write_at; /* until when the outcomes may wait for others */
   double retry_at;
   bool is_retrying; /* the write is of a refused one */
   bool has_progress;

@@ -72,7 +72,7 @@ static void watch_single(mq_child *child, double now) {
 static void watch_shared(mq_child *child, double now, double elapsed) {
   uint64_t running = child->board->running;
   double held = running ? now - child->board->running_since : 0;
-  for (mq_job *job = child->jobs.first; job; job = job->next) {
+  for (mq_job *job = child->jobs.first; job != child->first_queued; job = job->next) {
     if (held > STALL && job->ticket != running) job->since += fmin(elapsed, held);
     if (now - job->since > job->type->timeout) mark(child, job, MQ_TIMEOUT);
     if (job->ticket == running && job->stopped != MQ_NO_VERDICT && held > STALL)
@@ -156,7 +156,7 @@ void mq_watch_stop_all(mq_host *host, mq_verdict verdict) {
 
 void mq_watch_schedule(mq_host *host) {
   for (const mq_child *child = host->children; child; child = child->next) {
-    bool is_batch = child->jobs.count > 1 && !child->shared_type;
+    bool is_batch = child->shared_type ? child->queued > 0 : child->jobs.count > 1;
     if (child->jobs.first) mq_host_wake_at(host, host->watched_at + (is_batch ? TICK : SLOW_TICK));
   }
 }

@@ -107,9 +107,9 @@ local function body(self)
   return result and { verdict = "done", result = result } or DONE
 end
 
--- Making a coroutine costs more than an empty task does, so one whose handler returned is kept.
-local RETURNED = {}
-local spare ---@type thread?
+-- Making a coroutine costs more than an empty task does, so those whose handler returned are kept.
+local RETURNED, MOST_SPARE = {}, 1000
+local spare = {} ---@type thread[]
 
 ---@param self moonq.Attempt?
 local function serve(self)
@@ -127,7 +127,7 @@ end
 ---@return moonq.Attempt
 function attempt.new(task, token, handler, keeper)
   local self = { id = task.id, token = token, task = task, handler = handler, keeper = keeper }
-  self.thread, spare, task._attempt = spare or coroutine.create(serve), nil, self
+  self.thread, task._attempt = table.remove(spare) or coroutine.create(serve), self
   setmetatable(task, Task)
   return setmetatable(self, Attempt)
 end
@@ -165,7 +165,9 @@ function Attempt:finish(outcome, has_returned)
   if self.session then
     self.session:finish()
   end
-  spare = has_returned and self.thread or spare
+  if has_returned and #spare < MOST_SPARE then
+    spare[#spare + 1] = self.thread
+  end
   return self.outcome
 end
 

@@ -9,7 +9,7 @@ local loop = {}
 --- What a fiber's thread yields when it waits.
 loop.WAITING = {}
 
----@class moonq.Fiber: moonq.Timer
+---@class moonq.Fiber
 ---@field thread thread
 ---@field resume fun(fiber: moonq.Fiber) runs `thread` until it waits or ends
 ---@field runnable? boolean
@@ -54,8 +54,10 @@ end
 ---@return boolean woken
 function loop.park(timeout)
   local fiber = assert(current)
-  fiber.at, fiber.woken = now() + (timeout or math.huge), false
-  timers:add(fiber)
+  fiber.woken = false
+  if timeout then
+    timers:add(fiber, now() + timeout)
+  end
   coroutine.yield(loop.WAITING)
   return fiber.woken
 end
@@ -81,7 +83,11 @@ end
 
 ---@param seconds number
 function loop.sleep(seconds)
-  loop.ready(-1, "r", seconds)
+  if loop.fiber() then
+    loop.park(seconds)
+  else
+    loop.ready(-1, "r", seconds)
+  end
 end
 
 ---@param fiber moonq.Fiber
@@ -96,40 +102,59 @@ end
 ---@param body function
 ---@return moonq.Fiber
 function loop.spawn(body)
-  local fiber = { at = 0, thread = coroutine.create(body), resume = resume_or_raise }
+  local fiber = { thread = coroutine.create(body), resume = resume_or_raise }
   loop.wake(fiber)
   return fiber
 end
 
-local function wait_for_events()
+---@param has_chores? boolean
+local function wait_for_events(has_chores)
   local watches = {}
   for fiber in pairs(watching) do
     watches[#watches + 1] = fiber
   end
-  core.poll(watches, runnable[1] and 0 or timers[1] and timers[1].at - now() or nil)
+  core.poll(watches, (runnable[1] or has_chores) and 0 or timers:first() - now())
   for _, fiber in ipairs(watches) do
     if fiber.ready then
       loop.wake(fiber)
     end
   end
   local time = now()
-  while timers[1] and timers[1].at <= time do
-    local fiber = timers[1] --[[@as moonq.Fiber]]
+  local at, fiber = timers:first()
+  while at <= time do
     loop.wake(fiber)
     fiber.woken = false
+    at, fiber = timers:first()
   end
 end
 
+--- The seconds until a fiber is due, unless a descriptor is ready sooner.
+---@return number
+function loop.spare_time()
+  return runnable[1] and 0 or timers:first() - now()
+end
+
+--- Gives a fiber its turn now. Not from inside another.
+---@param fiber moonq.Fiber
+function loop.run(fiber)
+  current, fiber.runnable = fiber, false
+  fiber:resume()
+  current = nil
+end
+
 --- Waits until some fiber can run, and gives each one that can a turn.
-function loop.turn()
-  wait_for_events()
+---@param after_each? function
+---@param has_chores? boolean the caller has, so it doesn't wait
+function loop.turn(after_each, has_chores)
+  wait_for_events(has_chores)
   local fibers = runnable
   runnable = {}
   for _, fiber in ipairs(fibers) do
     if fiber.runnable then
-      current, fiber.runnable = fiber, false
-      fiber:resume()
-      current = nil
+      loop.run(fiber)
+      if after_each then
+        after_each()
+      end
     end
   end
 end

@@ -1,58 +1,65 @@
---- A binary heap of timers, soonest first. Each timer knows its place, so it can be taken out.
----@class moonq.Timer
----@field at number
----@field place? integer
-
+--- A binary heap of timers, soonest first. A timer is any table. Times and places are kept apart
+--- from the timers, because touching a dozen cold tables would cost more than a task does.
 ---@class moonq.Timers
----@field [integer] moonq.Timer
+---@field timers table[]
+---@field times number[] in step with `timers`
+---@field places table<table, integer>
 local Timers = {}
 Timers.__index = Timers
 
----@param heap moonq.Timers
----@param timer moonq.Timer
+---@param self moonq.Timers
+---@param timer table
+---@param at number
 ---@param place integer a hole in the heap
-local function settle(heap, timer, place)
-  local at, size = timer.at, #heap
+local function settle(self, timer, at, place)
+  local timers, times, places = self.timers, self.times, self.places
+  local size = #times
   while true do
     local other = place // 2
-    if other < 1 or heap[other].at <= at then
+    if other < 1 or times[other] <= at then
       other = place * 2
-      if other < size and heap[other + 1].at < heap[other].at then
+      if other < size and times[other + 1] < times[other] then
         other = other + 1
       end
-      if other > size or heap[other].at >= at then
+      if other > size or times[other] >= at then
         break
       end
     end
-    heap[place] = heap[other]
-    heap[place].place = place
-    heap[other] = timer
-    place = other
+    local moved = timers[other]
+    timers[place], times[place], places[moved] = moved, times[other], place
+    place, times[other] = other, at
   end
-  heap[place], timer.place = timer, place
+  timers[place], times[place], places[timer] = timer, at, place
 end
 
----@param timer moonq.Timer
-function Timers:add(timer)
-  self[#self + 1] = timer
-  settle(self, timer, #self)
+---@param timer table
+---@param at number
+function Timers:add(timer, at)
+  local place = #self.times + 1
+  self.times[place] = at
+  settle(self, timer, at, place)
 end
 
 --- Does nothing for a timer that is not in the heap.
----@param timer moonq.Timer
+---@param timer table
 function Timers:remove(timer)
-  local place = timer.place
+  local place = self.places[timer]
   if place then
-    local last = table.remove(self)
-    timer.place = nil
+    local last, at = table.remove(self.timers), table.remove(self.times)
+    self.places[timer] = nil
     if last ~= timer then
-      self[place] = last
-      settle(self, last, place)
+      settle(self, last, at, place)
     end
   end
+end
+
+---@return number at infinite if there is no timer
+---@return any timer
+function Timers:first()
+  return self.times[1] or math.huge, self.timers[1]
 end
 
 ---@return moonq.Timers
 return function()
-  return setmetatable({}, Timers)
+  return setmetatable({ timers = {}, times = {}, places = {} }, Timers)
 end

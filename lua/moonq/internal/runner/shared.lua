@@ -5,7 +5,22 @@ local describe = require "moonq.internal.describe"
 local loop = require "moonq.internal.loop"
 local tasks = require "moonq.internal.runner.tasks"
 
-local CONNECTIONS = 8
+local CONNECTIONS, SPARE_TIME = 8, 0.002
+
+--- A cycle of the garbage collector holds up every task that is due, for 10 ms if there are a
+--- thousand. So it is done in spare time, before Lua would start one by itself.
+---@return fun(): boolean step does a little of a cycle, if one is called for
+local function collector()
+  local due_at = 0
+  collectgarbage("incremental")
+  return function()
+    if collectgarbage("count") < due_at then
+      return false
+    end
+    due_at = collectgarbage("step") and 1.5 * collectgarbage("count") or 0
+    return true
+  end
+end
 
 ---@param files moonq.Bundle
 ---@param database string
@@ -13,6 +28,7 @@ return function(files, database)
   local keeper = tasks.keeper(database, CONNECTIONS)
   local running = {} ---@type table<integer, moonq.HostedAttempt>
   local quits, grown = false, false
+  local tidy = collector()
 
   --- Gives a task the processor, for a step or to be stopped.
   ---@param run moonq.HostedAttempt
@@ -41,22 +57,30 @@ return function(files, database)
     turn(run, run.step)
   end
 
-  ---@param kind string
+  ---@param start fun(fiber: moonq.Fiber)
   ---@param ticket integer
   ---@param task moonq.Task
   ---@param token integer
-  local function obey(kind, ticket, task, token)
-    local run = kind == "task" and tasks.begin(files, keeper, ticket, task, token)
+  local function begin(start, ticket, task, token)
+    local run = tasks.begin(files, keeper, ticket, task, token)
     channel.leave()
     if run then
       running[ticket], run.resume, run.started_at = run, resume, core.now()
-      loop.wake(run)
-    elseif kind == "stop" and running[ticket] then
-      run = running[ticket]
-      loop.drop(run)
-      turn(run, run.finish, { verdict = "error", traceback = describe.stack(run.thread) })
+      start(run)
     end
-    quits = quits or kind == "quit"
+  end
+
+  ---@param run moonq.HostedAttempt
+  local function stop(run)
+    loop.drop(run)
+    turn(run, run.finish, { verdict = "error", traceback = describe.stack(run.thread) })
+  end
+
+  --- A slot that a task has left is not kept empty while the other fibers have their turns.
+  local function start_queued()
+    for _, ticket, task, token in channel.dequeue do
+      begin(loop.run, ticket, task, token)
+    end
   end
 
   -- This fiber only wakes the loop. Frames are read between turns, where no fiber is half run.
@@ -68,11 +92,16 @@ return function(files, database)
   channel.send("ready")
   while true do
     for kind, ticket, task, token in channel.receive do
-      obey(kind, ticket, task, token)
+      if kind == "task" then
+        begin(loop.wake, ticket, task, token)
+      elseif kind == "stop" and running[ticket] then
+        stop(running[ticket])
+      end
+      quits = quits or kind == "quit"
     end
     if quits then
       return
     end
-    loop.turn()
+    loop.turn(start_queued, loop.spare_time() > SPARE_TIME and tidy())
   end
 end
