@@ -1,3 +1,4 @@
+local eventually = require "spec.support.eventually"
 local flow = require "spec.support.flow"
 local scene = require "spec.support.scene"
 
@@ -70,6 +71,30 @@ describe("a tenant's backlog", function()
     assert.is_true(flow.count(q, before, other_type) < 100)
   end)
 
+  it("that keeps growing doesn't keep a host from noticing other tasks", function()
+    never_park()
+    replace("_most_passed()", "integer", "100")
+    flood("a", 10000)
+    s:start({ call = scene.HELD, mail = scene.EMPTY })
+    s:await_notes "began"
+    local rounds, urgent = 0, nil
+    eventually(function()
+      q:query [[insert into moonq.tasks (type, limit_key, run_at)
+        select 'call', 'a', now() + '50 ms' from generate_series(1, 300)]]
+      rounds = rounds + 1
+      urgent = urgent or rounds == 20 and s:enqueue("mail", {}, { priority = 1 })
+      return urgent and q:get(urgent).status == "done"
+    end)
+  end)
+
+  it("is parked without pause when it spans more priorities than a survey sees", function()
+    q:query [[insert into moonq.tasks (type, limit_key, priority)
+      select 'call', 'a', n from generate_series(1, 100) n, generate_series(1, 3)]]
+    q:claim_many { types = { "call" }, count = 2 }
+    local swept = q:query("call moonq._sweep(60, 15, false, true, null, null, null, null)")[1]
+    assert.same({ 0, true }, { swept.again_in, count "pending" > 0 })
+  end)
+
   it("is parked by a host that nothing wakes", function()
     flood("a", 5000)
     s:start({ call = scene.HELD }, "--poll", "1h")
@@ -138,7 +163,27 @@ describe("a busy claimer that surveys again", function()
     assert.equal("late", (next_task()))
   end)
 
-  it("and finds one of the same type once it has forgotten", function()
+  for how, comes_back in pairs {
+    ["its limit"] = [[
+      update moonq.tasks set status = 'waiting', _wait = 'limit' where limit_key = 'late';
+      insert into moonq._tenant_reviews values ('late')]],
+    ["its line"] = [[
+      update moonq.tasks set status = 'waiting', _wait = 'line', serial_key = 'k'
+      where limit_key = 'late';
+      insert into moonq._reviews (kind, key) values ('line', 'k')]],
+    ["other tasks"] = [[
+      update moonq.tasks set status = 'waiting', _wait = 'tasks' where limit_key = 'late';
+      insert into moonq._reviews (kind, key) select 'task', id from moonq.tasks
+      where limit_key = 'late']],
+  } do
+    it("nor over a tenant's task that has stopped waiting for " .. how, function()
+      commit_late "call"
+      q:query(comes_back)
+      assert.equal("late", (next_task()))
+    end)
+  end
+
+  it("and finds a late commit of the same type once it has forgotten", function()
     commit_late "call"
     remember_for "0"
     assert.equal("late", (next_task()))

@@ -137,6 +137,22 @@ describe("a cooperative task", function()
   end
 end)
 
+it("a shared runner doesn't spin while its task sleeps, whatever collector that chose", function()
+  s:enqueue "feed"
+  s:start(cooperative [[
+    collectgarbage "generational"
+    KEPT = {}
+    for _ = 1, 12 do
+      for _ = 1, 1000 do KEPT[#KEPT + 1] = {} end
+      local steps, real = 0, collectgarbage
+      collectgarbage = function(...) steps = steps + 1 return real(...) end
+      moonq.sleep(0.03)
+      collectgarbage = real
+      note("steps", steps)
+    end]])
+  assert.is_true(math.max(table.unpack(s:await_notes("steps", 12))) < 200)
+end)
+
 describe("quick cooperative tasks, which are claimed ahead,", function()
   local function start(body)
     return s:start(cooperative(body), "--concurrency", 8)

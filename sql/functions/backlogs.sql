@@ -33,8 +33,11 @@ begin
 end $$;
 
 -- Moves a level past a stretch that had nothing to claim. Each survey leads a claimer back to the
--- start of a backlog, so a busy one remembers how far it has passed, and leaps there again. That
--- misses late commits in the same lane, so it forgets after about fifty times what passing took.
+-- start of a backlog, so a busy one remembers how far it has passed, and leaps there again.
+--
+-- It lands before any task of another lane, and before any tenant's task that has come back from
+-- `waiting` to its old place: `_wait` is 'over' in those. It does miss late commits in the same
+-- lane, so it forgets after about fifty times what passing took.
 create or replace function moonq._pass(
   inout level moonq._level, horizon moonq._position, moment timestamptz, backlogs jsonb
 ) language plpgsql as $$
@@ -53,6 +56,13 @@ begin
     from unnest(level.types, level.queues) lane (type, queue),
       moonq._nth_next(level, type, queue, moment, 1) next_task
     where (backlogs -> type ? queue) is not true order by 1 limit 1
+  ), (
+    select (t.run_at, t._seq - 1)::moonq._position from moonq.tasks t
+    where t._wait = 'over' and t.status is not distinct from 'pending'
+      and t.type = any (level.types) and t.priority = level.priority
+      and (t.run_at, t._seq) > (horizon.run_at, horizon.seq)
+      and not backlogs -> t.type -> t.queue ? coalesce(t.limit_key, '')
+    order by 1 limit 1
   ));
   level.run_at := leap.run_at;
   level.seq := leap.seq;
@@ -79,13 +89,14 @@ begin
   perform moonq._park(places);
 end $$;
 
--- Parks a batch of the tasks that claims are passing over. Returns whether there may be more.
+-- Parks a batch of the tasks that claims are passing over. Returns whether it found any.
 -- It looks only near the head of each lane: a backlog further on is noted when claims get there.
 create or replace function moonq._park_backlogs() returns boolean
 language plpgsql as $$
 declare
   moment constant timestamptz := clock_timestamp();
-  room integer := 2000;
+  batch constant integer := 2000;
+  room integer := batch;
   noted record;
   places tid[];
 begin
@@ -111,7 +122,7 @@ begin
       select ctid from moonq._backlogs where ctid = any (noted.notes) for update skip locked
     ));
   end loop;
-  return room = 0;
+  return room < batch;
 end $$;
 
 -- Brings back as many of a tenant's parked tasks as it has room for. Returns when to look again.
@@ -137,7 +148,7 @@ begin
     select coalesce(min(r.room), 2000) as room, max(r.opens_at) as opens_at into space
     from moonq._limits_on(lane.type, lane.queue, tenant) rule, moonq._room(rule, tenant) r
     where rule.per_key;
-    update moonq.tasks set status = 'pending', _wait = null where ctid = any (array(
+    update moonq.tasks set status = 'pending', _wait = 'over' where ctid = any (array(
       select ctid from moonq.tasks
       where status = 'waiting' and _wait = 'limit' and coalesce(limit_key, '') = tenant
         and type = lane.type and queue = lane.queue

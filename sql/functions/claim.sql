@@ -116,7 +116,7 @@ begin
   with started as (
     update moonq.tasks t set
       status = 'running', attempt = least(t.attempt, 2147483646) + 1, started_at = moment,
-      _worker = worker, _token = token,
+      _worker = worker, _token = token, _wait = null,
       _max_attempts = coalesce(t.max_attempts, attempts[array_position(types, t.type)]),
       _limited = t.type = any (limited_types) or t.queue = any (limited_queues)
     where t.ctid = any (places)

@@ -12,6 +12,7 @@ typedef enum {
   MQ_FRAME_SERVE,   /* parts: the bundle, the database */
   MQ_FRAME_SHARE,   /* the same, for cooperative tasks */
   MQ_FRAME_TASK,    /* integer: the token; parts: the task's record */
+  MQ_FRAME_SLOTS,   /* only wakes it: the board has more slots */
   MQ_FRAME_STOP,
   MQ_FRAME_QUIT,
   /* From a runner. */

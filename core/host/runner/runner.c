@@ -20,8 +20,8 @@ enum { READ_SIZE = 64 << 10, MEASURE_AFTER_BYTES = 4 << 20 };
 static const double BELL_INTERVAL = 0.005, MEASURE_INTERVAL = 0.01;
 
 static const char *const frame_names[] = {
-    "inspect", "serve", "share", "task",  "stop", "quit",   "outcome", "log", "progress",
-    "backoff", "freed", "ready", "grown", "type", "loaded", "broken",  NULL};
+    "inspect",  "serve",   "share", "task",  "slots", "stop", "quit",   "outcome", "log",
+    "progress", "backoff", "freed", "ready", "grown", "type", "loaded", "broken",  NULL};
 
 typedef struct {
   mq_guard guard;

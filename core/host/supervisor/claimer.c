@@ -90,13 +90,16 @@ static void take_tasks(mq_host *host, mq_slice records) {
   mq_buffer_free(&list);
 }
 
-/* Passing over a backlog is a part of the survey that led into it, so the next one waits for that.
- */
+/* Passing over the backlog that a survey leads into counts as part of it. Other passing must not,
+ * or a backlog that keeps growing would put the next survey off for ever. */
 static void plan_survey(mq_host *host, const mq_claimed *claimed) {
   mq_claimer *self = &host->claimer;
   double now = mq_now();
-  if (self->is_survey || claimed->survey_took > 0) self->surveyed_at = now;
-  self->survey_took = claimed->survey_took + (self->is_survey ? 0 : self->survey_took);
+  self->is_in_survey = self->is_survey || (self->is_in_survey && claimed->passing);
+  if (self->is_in_survey) {
+    self->surveyed_at = now;
+    self->survey_took = claimed->survey_took + (self->is_survey ? 0 : self->survey_took);
+  }
   mq_claimer_wake_at(
       host, now + fmin(self->is_survey ? host->settings->poll : MQ_NEVER, claimed->next_due_in));
   if (claimed->stale || (!claimed->more && !self->is_survey)) mq_claimer_wake_at(host, 0);

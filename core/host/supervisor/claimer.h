@@ -16,13 +16,14 @@ typedef struct {
   int term;           /* of the lease, when the last claim was sent */
   mq_buffer levels;   /* where it stands, in the database's own terms */
 
-  bool has_more;   /* the last claim left due tasks behind */
-  bool needs_slot; /* and the next of them can't be prefetched */
-  bool was_woken;  /* since the last claim was sent */
-  bool is_survey;  /* the last claim was one */
-  bool found_none; /* and it found nothing */
-  bool had_slot;   /* the last claim could take a task that can't wait */
-  double wake_at;  /* when something calls for a survey */
+  bool has_more;     /* the last claim left due tasks behind */
+  bool needs_slot;   /* and the next of them can't be prefetched */
+  bool was_woken;    /* since the last claim was sent */
+  bool is_survey;    /* the last claim was one */
+  bool found_none;   /* and it found nothing */
+  bool is_in_survey; /* it was one, or only passing has followed one */
+  bool had_slot;     /* the last claim could take a task that can't wait */
+  double wake_at;    /* when something calls for a survey */
   double surveyed_at;
   double survey_took;
   int brought;       /* tasks, in the last reply that had any */

@@ -130,15 +130,19 @@ static void fill_queues(mq_host *host) {
   }
 }
 
-/* Takes back a queue that could use a free slot, is holding up a more urgent job, or is stuck. */
+/* A queue comes before the ready jobs, unless it is stuck or one of them is more urgent. */
 static void review_queues(mq_host *host) {
   for (mq_child *child = host->children; child; child = child->next) {
     if (!child->queued) continue;
     const mq_job *next = host->ready.first;
     if (is_stale(host, child->first_queued) ||
-        (next ? next->task.priority > child->jobs.last->task.priority
-              : mq_dispatch_load(host).running < host->settings->concurrency))
+        (next && next->task.priority > child->jobs.last->task.priority))
       mq_child_revoke(child);
+    int free_slots = host->settings->concurrency - mq_dispatch_load(host).running;
+    if (!child->queued || free_slots <= 0) continue;
+    while (child->queued && free_slots-- > 0) mq_child_give_slot(child);
+    mq_child_send(child, &(mq_frame){.kind = MQ_FRAME_SLOTS});
+    mq_child_flush(child);
   }
 }
 

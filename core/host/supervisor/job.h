@@ -15,7 +15,7 @@ typedef struct mq_job {
   mq_outcome outcome;
   size_t bytes; /* of its record and its result; changed only while it is in no list */
   uint64_t ticket;
-  double since;       /* when it was claimed; in a shared runner, when its timeout began */
+  double since;       /* when it was claimed, or got a shared runner's slot */
   double took;        /* NaN unless it ended by itself */
   mq_verdict stopped; /* why it is being stopped, if it is */
   bool is_queued;     /* in a shared runner, until a task there ends and leaves it a slot */

@@ -51,10 +51,9 @@ void mq_child_give(mq_child *self, mq_job *job) {
                                   .parts = {job->task.record}});
 }
 
-void mq_child_revoke(mq_child *self) {
-  uint64_t first_unstarted = atomic_exchange(&self->board->gate, self->next_ticket);
+static void revoke_from(mq_child *self, mq_job *first, uint64_t first_unstarted) {
   mq_jobs unstarted = {0};
-  for (mq_job *job = self->jobs.first, *next; job; job = next) {
+  for (mq_job *job = first, *next; job; job = next) {
     next = job->next;
     if (job->ticket < first_unstarted) continue;
     take(self, job);
@@ -64,6 +63,13 @@ void mq_child_revoke(mq_child *self) {
       mq_record(self->host, job, MQ_UNSTARTED);
   }
   mq_jobs_merge(&self->host->ready, &unstarted);
+}
+
+/* The queue goes first, or its jobs would inherit the others' slots on the way. */
+void mq_child_revoke(mq_child *self) {
+  uint64_t first_unstarted = atomic_exchange(&self->board->gate, self->next_ticket);
+  revoke_from(self, self->first_queued, first_unstarted);
+  revoke_from(self, self->jobs.first, first_unstarted);
 }
 
 void mq_child_retire(mq_child *self) {

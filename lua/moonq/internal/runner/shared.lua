@@ -12,11 +12,11 @@ local CONNECTIONS, SPARE_TIME = 8, 0.002
 ---@return fun(): boolean step does a little of a cycle, if one is called for
 local function collector()
   local due_at = 0
-  collectgarbage("incremental")
   return function()
     if collectgarbage("count") < due_at then
       return false
     end
+    collectgarbage("incremental") -- or a handler's own choice of mode could make the cycle endless
     due_at = collectgarbage("step") and 1.5 * collectgarbage("count") or 0
     return true
   end
