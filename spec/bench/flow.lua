@@ -58,6 +58,13 @@ function flow.blocked_on_limit(db)
   return drain_past_blocked(db, {}, 1)
 end
 
+-- These keep running, five at a time, so their limit opens and closes all through the drain.
+function flow.blocked_on_slots(db)
+  db.q:migrate()
+  db.q:set_limit { type = "blocked", concurrency = 5 }
+  return drain_past_blocked(db, {}, BLOCKED)
+end
+
 function flow.blocked_on_tenants(db, prepare)
   db.q:migrate()
   db.q:set_limit { type = "blocked", rate = "1/h", per_key = true }

@@ -66,14 +66,16 @@ return {
   },
   {
     name = "blocked",
-    title = "that drain, behind 100,000 tasks held by serial keys, a limit or per-key limits",
+    title = "that drain, behind 100,000 tasks held by serial keys, a rate, slots or per-key limits",
     { "keys", flow.blocked_on_keys },
     { "limit", flow.blocked_on_limit },
+    { "slots", flow.blocked_on_slots },
     { "tenants", flow.blocked_on_tenants },
     { "parked", flow.behind_parked_tenants },
     targets = {
       rate(0.8, CLEAN),
       rate(0.8, CLEAN, "limit"),
+      rate(0.8, CLEAN, "slots"),
       rate(0.8, CLEAN, "tenants"),
       rate(0.8, CLEAN, "parked"),
     },

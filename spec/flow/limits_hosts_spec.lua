@@ -57,6 +57,18 @@ describe("over three hosts", function()
   end)
 end)
 
+it("quick tasks that keep reaching their limit leave the other slots to those behind", function()
+  enqueue(3000, 1)
+  q:query "insert into moonq.tasks (type) select 'mail' from generate_series(1, 500)"
+  local handlers = handler("{ { concurrency = 2 } }")
+  handlers.mail = "return function() end"
+  host.start(db, handlers)
+  flow.until_count(500, q, "moonq.tasks where type = 'mail' and status = 'done'")
+  local before = [[moonq.tasks where type = 'call'
+    and started_at < (select max(started_at) from moonq.tasks where type = 'mail')]]
+  assert.is_true(flow.count(q, before) < 100, flow.count(q, before) .. " ran first")
+end)
+
 describe("a slot is freed", function()
   local ONE = "{ { concurrency = 1, per_key = true } }"
 

@@ -23,15 +23,6 @@ end $$;
 create or replace function moonq._most_passed() returns integer
 language sql immutable as 'select 2500';
 
--- The last task that a claim may read. Null if the lanes with backlogs end sooner.
-create or replace function moonq._horizon(level moonq._level, moment timestamptz, backlogs jsonb)
-returns moonq._position language plpgsql as $$
-begin
-  return next_task from unnest(level.types, level.queues) lane (type, queue),
-    moonq._nth_next(level, type, queue, moment, moonq._most_passed()) next_task
-  where backlogs -> type ? queue order by next_task.run_at, next_task.seq limit 1;
-end $$;
-
 -- Moves a level past a stretch that had nothing to claim. Each survey leads a claimer back to the
 -- start of a backlog, so a busy one remembers how far it has passed, and leaps there again.
 --
@@ -39,33 +30,29 @@ end $$;
 -- `waiting` to its old place: `_wait` is 'over' in those. It does miss late commits in the same
 -- lane, so it forgets after about fifty times what passing took.
 create or replace function moonq._pass(
-  inout level moonq._level, horizon moonq._position, moment timestamptz, backlogs jsonb
+  inout level moonq._level, lanes moonq._lane[], horizon moonq._position, moment timestamptz
 ) language plpgsql as $$
-declare
-  leap moonq._position;
 begin
-  level.run_at := horizon.run_at;
-  level.seq := horizon.seq;
   if (level.passed > horizon) is not true then
+    level.reached := horizon;
     level.passed := horizon;
     level.passed_until := coalesce(level.passed_until, moment) + interval '100 ms';
     return;
   end if;
-  leap := least(level.passed, (
+  level.reached := greatest(horizon, least(level.passed, (
     select (next_task.run_at, next_task.seq - 1)::moonq._position
-    from unnest(level.types, level.queues) lane (type, queue),
-      moonq._nth_next(level, type, queue, moment, 1) next_task
-    where (backlogs -> type ? queue) is not true order by 1 limit 1
+    from unnest(lanes) lane, moonq._nth_next(lane, level.priority, moment, 1) next_task
+    where lane.passed is null order by 1 limit 1
   ), (
     select (t.run_at, t._seq - 1)::moonq._position from moonq.tasks t
     where t._wait = 'over' and t.status is not distinct from 'pending'
-      and t.type = any (level.types) and t.priority = level.priority
-      and (t.run_at, t._seq) > (horizon.run_at, horizon.seq)
-      and not backlogs -> t.type -> t.queue ? coalesce(t.limit_key, '')
+      and t.priority = level.priority and (t.run_at, t._seq) > (horizon.run_at, horizon.seq)
+      and (
+        select not lane.passed ? coalesce(t.limit_key, '') from unnest(lanes) lane
+        where lane.type = t.type and lane.queue = t.queue
+      )
     order by 1 limit 1
-  ));
-  level.run_at := leap.run_at;
-  level.seq := leap.seq;
+  )));
 end $$;
 
 -- pending -> waiting, for locked tasks.

@@ -3,39 +3,33 @@
 -- Locks up to `wanted` tasks of one level, in order, and moves the level's position past them.
 -- Only the first `slots` are sure to start at once. The rest would be prefetched, so the list ends
 -- before the first that must not be. `limited` are the ones under a limit, and `places` the others.
--- `more` says that the level may have further tasks, and `passing` that it stopped in a backlog.
+-- `more` says that the level may have further tasks, and `passing` that it stopped at its horizon.
 create or replace function moonq._lock_next(
-  inout level moonq._level, wanted integer, slots integer, moment timestamptz,
-  types text[], attempts integer[], quick_types text[], limited_types text[], limited_queues text[],
-  backlogs jsonb, inout bytes bigint,
-  out places tid[], out limited tid[], out more boolean, out passing boolean
+  inout level moonq._level, lanes moonq._lane[], wanted integer, slots integer, moment timestamptz,
+  inout bytes bigint, out places tid[], out limited tid[], out more boolean, out passing boolean
 ) language plpgsql as $$
 declare
-  reach moonq._level := level;
-  horizon moonq._position :=
-    case when backlogs is not null then moonq._horizon(level, moment, backlogs) end;
-  shares integer[] := array[wanted];
-  merges boolean;
+  horizon moonq._position := case when cardinality(lanes) > 1 or lanes[1].passed is not null
+    then moonq._horizon(lanes, level.priority, moment, slots) end;
+  chosen moonq._lane[] := lanes;
   merged record;
+  last_merged moonq._position;
   found_tasks record;
   kept integer;
 begin
+  more := false;
   passing := horizon.seq is not null;
   if not passing then
     horizon := (moment, 9223372036854775807);
   end if;
-  if cardinality(level.types) > 1 then
-    -- Often all lanes but one have run dry, which leaves nothing to merge.
-    select array_agg(type), array_agg(queue) into reach.types, reach.queues from (
-      select lane.* from unnest(level.types, level.queues) lane (type, queue),
-        moonq._nth_next(level, type, queue, moment, 1) limit 2
-    ) live;
+  if cardinality(lanes) > 1 then
+    chosen := moonq._live_lanes(lanes, level.priority, moment, horizon);
   end if;
-  merges := cardinality(reach.types) > 1 or passing;
-  if merges then
-    merged := moonq._shares(level, wanted, moment, horizon, backlogs);
-    reach := merged.level;
-    shares := merged.shares;
+  if cardinality(chosen) > 1 or passing and chosen[1].passed is not null then
+    merged := moonq._merge(chosen, level.priority, wanted, moment, horizon);
+    chosen := merged.lanes;
+    last_merged := merged.last;
+    more := merged.total = wanted;
   end if;
 
   -- A stronger lock would pass over the rows that a foreign key has locked.
@@ -44,24 +38,19 @@ begin
     array_agg(is_limited) as is_limited,
     array_agg(size) as sizes, coalesce(sum(size), 0) as size
   into found_tasks from (
-    select t.* from (
-      select type, queue, share, attempts[array_position(types, type)] as attempts,
-        type = any (quick_types) as quick, backlogs -> type -> queue as passed,
-        type = any (limited_types) or queue = any (limited_queues) as is_limited
-      from unnest(reach.types, reach.queues, shares) lane (type, queue, share) offset 0
-    ) lane, lateral (
+    select t.* from unnest(chosen) lane, lateral (
       select t.ctid, t.run_at, t._seq, lane.is_limited, pg_column_size(t.payload)::bigint
           * case when pg_column_compression(t.payload) is null then 1 else 16 end as size,
-        lane.quick and not lane.is_limited and t._suspect is null and t.expires_at is null
+        lane.is_quick and t._suspect is null and t.expires_at is null
           and t.attempt < coalesce(t.max_attempts, lane.attempts) - 1 as can_wait
       from moonq.tasks t
       where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
-        and t.priority = level.priority and (t.run_at, t._seq) > (level.run_at, level.seq)
+        and t.priority = level.priority and (t.run_at, t._seq) > (lane.run_at, lane.seq)
         and (t.run_at, t._seq) <= (horizon.run_at, horizon.seq)
         and (t.expires_at <= moment) is not true
         and (lane.passed is null or not lane.passed ? coalesce(t.limit_key, ''))
       order by t.run_at, t._seq
-      limit least(lane.share, case when lane.is_limited or not lane.quick then slots + 1 end)
+      limit least(lane.share, case when not lane.is_quick then slots + 1 end)
       for no key update skip locked
     ) t
     order by t.run_at, t._seq
@@ -76,7 +65,7 @@ begin
   end if;
   bytes := bytes - found_tasks.size;
   places := coalesce(found_tasks.places[:kept], '{}');
-  more := kept < found_tasks.count or found_tasks.count = wanted;
+  more := more or kept < found_tasks.count or found_tasks.count = wanted;
   if true = any (found_tasks.is_limited) then
     select array_agg(place) filter (where is_limited),
       coalesce(array_agg(place) filter (where not is_limited), '{}')
@@ -84,24 +73,18 @@ begin
   end if;
 
   if kept > 0 then
-    level.run_at := found_tasks.times[kept];
-    level.seq := found_tasks.seqs[kept];
+    level.reached := (found_tasks.times[kept], found_tasks.seqs[kept]);
   end if;
-  if merges and shares is not null then
-    -- Skipping locked rows takes some lanes further than the others have been read.
-    if kept = found_tasks.count or (level.run_at, level.seq) > (reach.run_at, reach.seq) then
-      level.run_at := reach.run_at;
-      level.seq := reach.seq;
-    end if;
-    more := more or wanted = (select sum(share) from unnest(shares) share);
+  -- Skipping locked rows takes some lanes further than the others have been read.
+  if last_merged.seq is not null and (kept = found_tasks.count or level.reached > last_merged) then
+    level.reached := last_merged;
   end if;
   passing := passing and not more;
   if passing then
-    level := moonq._pass(level, horizon, moment, backlogs);
+    level := moonq._pass(level, lanes, horizon, moment);
     more := true;
-  elsif backlogs is not null and not more then
-    level.run_at := horizon.run_at;
-    level.seq := horizon.seq;
+  elsif not more and (select bool_or(passed is not null) from unnest(lanes)) then
+    level.reached := horizon; -- or each later claim would read the backlog's end again
   end if;
 end $$;
 
@@ -133,8 +116,8 @@ begin
   return records;
 end $$;
 
--- A claim. `stale` says that the next has to survey, unless this one is `passing` over a backlog:
--- a survey would only lead into that again. Passing counts towards `survey_took`.
+-- A claim. `stale` says that its survey left lanes out, so that another has to follow. But not while
+-- it is `passing` over a backlog, which a survey would lead into again: that is `survey_took` too.
 create or replace function moonq._take(
   worker bigint, token bigint, types text[], attempts integer[], quick_types text[], queues text[],
   slots integer, wanted integer, survey boolean, inout levels moonq._level[],
@@ -147,7 +130,6 @@ declare
   limited_types text[];
   limited_queues text[];
   backlogs jsonb;
-  level moonq._level;
   step record;
   admission record;
   places tid[];
@@ -177,17 +159,20 @@ begin
     end if;
     survey_took := extract(epoch from clock_timestamp() - statement_timestamp());
   end if;
+  if paused <> '{}' and not survey then
+    levels := moonq._without(levels, null, paused);
+  end if;
   if limited_types <> '{}' or limited_queues <> '{}' then
     backlogs := moonq._read_backlogs();
   end if;
 
   for i in 1..coalesce(cardinality(levels), 0) loop
-    level := levels[i];
-    stale := stale or level.queues && paused;
-    exit when level.queues && paused;
     step := moonq._lock_next(
-      level, wanted, slots, moment, types, attempts, quick_types, limited_types, limited_queues,
-      backlogs, bytes
+      levels[i],
+      moonq._lanes_of(
+        levels[i], wanted, types, attempts, quick_types, limited_types, limited_queues, backlogs
+      ),
+      wanted, slots, moment, bytes
     );
     levels[i] := step.level;
     places := step.places;
@@ -204,15 +189,16 @@ begin
       admission := moonq._admit(step.limited);
       places := places || admission.admitted;
       started_at := admission.moment;
-      if admission.over_key <> '{}' then
+      if admission.over_key is not null then
         perform moonq._park_refused(admission.over_key, more);
-        next_due_in := 0; -- their review says when they have room
       end if;
       -- What a total refused now lies behind the level's position, and nothing may overtake it.
-      if cardinality(admission.admitted || admission.over_key) < cardinality(step.limited) then
-        stale := true;
-        more := true;
-        passing := false;
+      if admission.full_types || admission.full_queues is not null then
+        levels := moonq._without(levels, admission.full_types, admission.full_queues);
+        more := more and levels[i].lanes <> '{}';
+      end if;
+      if cardinality(admission.admitted) < cardinality(step.limited) then
+        next_due_in := 0; -- a survey finds out when they have room
       end if;
     end if;
     if places <> '{}' then

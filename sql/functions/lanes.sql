@@ -52,8 +52,9 @@ begin
   select
     array(
       select (
-        priority, min(due.run_at), (array_agg(due.seq order by due.run_at, due.seq))[1] - 1,
-        array_agg(type), array_agg(queue), e.passed, e.passed_until
+        priority, ('-infinity', 0)::moonq._position,
+        array_agg((type, queue, run_at, seq - 1, null, null, null, null, null)::moonq._lane),
+        e.passed, e.passed_until
       )::moonq._level
       from due left join (select * from unnest(earlier) where passed_until > moment) e
         using (priority)
@@ -75,54 +76,17 @@ begin
   into levels, next_due, partial;
 end $$;
 
--- The position of a lane's nth next due task, if it has that many.
-create or replace function moonq._nth_next(
-  level moonq._level, type text, queue text, moment timestamptz, nth integer
-) returns setof moonq._position language sql stable as $$
-  select t.run_at, t._seq from moonq.tasks t
-  where t.status = 'pending' and t.type = _nth_next.type and t.queue = _nth_next.queue
-    and t.priority = level.priority and (t.run_at, t._seq) > (level.run_at, level.seq)
-    and t.run_at <= moment
-  order by t.run_at, t._seq offset nth - 1 limit 1
-$$;
-
--- How many of the next `wanted` tasks of a level, up to `horizon`, are in each lane. Returns those
--- lanes alone, at the position of the last of the tasks. It reads a little of every lane, and more
--- of those that are still in the running until no lane's share has been cut short.
-create or replace function moonq._shares(
-  inout level moonq._level, wanted integer, moment timestamptz, horizon moonq._position,
-  backlogs jsonb, out shares integer[]
-) language plpgsql as $$
-declare
-  depth integer := least(wanted, 2 * wanted / cardinality(level.types) + 6);
-  start constant moonq._level := level;
+-- The levels, less the lanes of these types and queues.
+create or replace function moonq._without(levels moonq._level[], types text[], queues text[])
+returns moonq._level[] language plpgsql as $$
 begin
-  loop
-    with next as materialized (
-      select lane.n, t.run_at, t._seq from (
-        select *, backlogs -> type -> queue as passed
-        from unnest(level.types, level.queues) with ordinality lane (type, queue, n) offset 0
-      ) lane, lateral (
-        -- The limit ends the scan. A bound on the position would not, among equal run_ats.
-        select t.run_at, t._seq, t.limit_key from moonq.tasks t
-        where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
-          and t.priority = start.priority and (t.run_at, t._seq) > (start.run_at, start.seq)
-          and t.run_at <= moment and (t.expires_at <= moment) is not true
-        order by t.run_at, t._seq
-        limit case when lane.passed is null then depth else moonq._most_passed() end
-      ) t
-      where (t.run_at, t._seq) <= (horizon.run_at, horizon.seq)
-        and (lane.passed is null or not lane.passed ? coalesce(t.limit_key, ''))
-      order by t.run_at, t._seq limit wanted
-    )
-    select lanes.*, last.* into level.types, level.queues, shares, level.run_at, level.seq
-    from (
-      select array_agg(level.types[n]), array_agg(level.queues[n]), array_agg(share)
-      from (select n, count(*) as share from next group by n) counted
-    ) lanes, (select run_at, _seq from next order by run_at desc, _seq desc limit 1) last;
-    exit when not found or depth = wanted or depth > all (shares);
-    depth := least(wanted, depth * 4);
+  for i in 1..coalesce(cardinality(levels), 0) loop
+    levels[i].lanes := array(
+      select lane from unnest(levels[i].lanes) lane
+      where (lane.type = any (types) or lane.queue = any (queues)) is not true
+    );
   end loop;
+  return levels;
 end $$;
 
 -- Whether a worker that serves these has nothing left that is due or running.

@@ -83,9 +83,10 @@ begin
 end $$;
 
 -- Of locked tasks, in order, returns those that may start at `moment`, and counts their starts.
--- The others are either `over_key`, or over a limit on the total.
+-- The others are either `over_key`, or in one of the types and queues whose total is reached.
 create or replace function moonq._admit(
-  places tid[], out admitted tid[], out moment timestamptz, out over_key tid[]
+  places tid[], out admitted tid[], out moment timestamptz, out over_key tid[],
+  out full_types text[], out full_queues text[]
 ) language plpgsql as $$
 declare
   task record;
@@ -99,13 +100,13 @@ declare
 begin
   perform pg_advisory_xact_lock(moonq._lock_space(), 1);
   admitted := '{}';
-  over_key := '{}';
   for task in
     select p.place, t.* from unnest(places) p (place), lateral (
       select type, queue, coalesce(limit_key, '') as tenant from moonq.tasks
       where ctid = p.place offset 0
     ) t
   loop
+    continue when task.type = any (full_types) or task.queue = any (full_queues);
     needed := '{}';
     full_rule := null;
     for rule in
@@ -119,6 +120,7 @@ begin
       needed := array_remove(needed, counted) || counted;
       if (rooms -> room_name)::bigint <= coalesce((taken -> counted)::bigint, 0) then
         full_rule := rule;
+        exit;
       end if;
     end loop;
     if full_rule.id is null then
@@ -128,6 +130,10 @@ begin
       end loop;
     elsif full_rule.per_key then
       over_key := over_key || task.place;
+    elsif full_rule.scope = 'type' then
+      full_types := full_types || task.type;
+    else
+      full_queues := full_queues || task.queue;
     end if;
   end loop;
   moment := clock_timestamp();

@@ -266,10 +266,20 @@ create table moonq._grants (
 -- A place in the order of the pending tasks of one priority.
 create type moonq._position as (run_at timestamptz, seq bigint);
 
--- Where a claimer stands among the tasks of one priority. A lane is a type in a queue: the two
--- arrays run in step. Hosts keep these between claims without looking inside.
+-- The tasks of a type in a queue that come after a position. Each claim fills in the rest afresh.
+create type moonq._lane as (
+  type text, queue text, run_at timestamptz, seq bigint,
+  attempts integer, -- the handler's max_attempts
+  is_limited boolean,
+  is_quick boolean, -- whether its tasks may be prefetched
+  passed jsonb, -- the tenants to pass over, as keys
+  share integer -- how many to take
+);
+
+-- Where a claimer stands among the tasks of one priority. Hosts keep these between claims without
+-- looking inside.
 create type moonq._level as (
-  priority integer, run_at timestamptz, seq bigint, types text[], queues text[],
+  priority integer, reached moonq._position, lanes moonq._lane[],
   passed moonq._position, passed_until timestamptz -- see _pass
 );
 

@@ -11,21 +11,22 @@ static const double SURVEY_REST = 3, BUSY_SURVEY_REST = 19;
 /* The server copies a reply many times over, which is cheap only while it fits in the cache. */
 static const double REPLY_BYTES = 384 << 10;
 
-/* A claim costs by what it asks for, even if a task that can't be prefetched cuts it short, and its
- * first task waits for its last. So it asks for only so many times what the last one brought. */
-static const double CLAIM_GROWTH = 8, SMALL_CLAIM = 128;
+/* The first task of a claim waits for its last, so free slots are filled this many at a time. */
+static const double SMALL_CLAIM = 128;
 
 static const double DRAIN_POLL = 0.02;
 
-static double next_survey_at(const mq_claimer *self) {
-  double if_busy = self->surveyed_at + BUSY_SURVEY_REST * self->survey_took;
-  return fmax(fmin(self->wake_at, self->has_more ? if_busy : MQ_NEVER),
-              self->surveyed_at + SURVEY_REST * self->survey_took);
+static double next_survey_at(const mq_host *host) {
+  const mq_claimer *self = &host->claimer;
+  double wanted_in =
+      self->has_more ? BUSY_SURVEY_REST * self->survey_took : self->wake_at - self->surveyed_at;
+  return self->surveyed_at +
+         fmax(fmin(wanted_in, host->settings->poll), SURVEY_REST * self->survey_took);
 }
 
 void mq_claimer_wake_at(mq_host *host, double when) {
   host->claimer.wake_at = fmin(host->claimer.wake_at, when);
-  double at = next_survey_at(&host->claimer);
+  double at = next_survey_at(host);
   mq_host_wake_at(host, at > mq_now() ? at : MQ_NEVER);
 }
 
@@ -82,10 +83,7 @@ static void take_tasks(mq_host *host, mq_slice records) {
     else
       mq_record(host, job, MQ_UNSTARTED);
   }
-  if (jobs.count) {
-    host->claimer.brought = jobs.count;
-    host->claimer.task_bytes = (double)jobs.bytes / jobs.count;
-  }
+  if (jobs.count) host->claimer.task_bytes = (double)jobs.bytes / jobs.count;
   mq_jobs_merge(&host->ready, &jobs);
   mq_buffer_free(&list);
 }
@@ -100,8 +98,7 @@ static void plan_survey(mq_host *host, const mq_claimed *claimed) {
     self->surveyed_at = now;
     self->survey_took = claimed->survey_took + (self->is_survey ? 0 : self->survey_took);
   }
-  mq_claimer_wake_at(
-      host, now + fmin(self->is_survey ? host->settings->poll : MQ_NEVER, claimed->next_due_in));
+  mq_claimer_wake_at(host, now + claimed->next_due_in);
   if (claimed->stale || (!claimed->more && !self->is_survey)) mq_claimer_wake_at(host, 0);
 }
 
@@ -169,7 +166,7 @@ static int appetite(const mq_host *host, mq_load load, int slots) {
   bool is_stocked = room < prefetch / 2 && load.waiting >= concurrency * 7 / 8;
   if (slots == 0 && (self->needs_slot || is_stocked || room < 1)) return 0;
   room = fmax(fmin(room, REPLY_BYTES / fmax(self->task_bytes, 1)), slots);
-  return (int)fmin(room, fmin(fmax(CLAIM_GROWTH * self->brought, SMALL_CLAIM), LARGEST_CLAIM));
+  return (int)fmin(room, fmin(SMALL_CLAIM + PREFETCH_GROWTH * self->streak, LARGEST_CLAIM));
 }
 
 static void on_refunded(mq_host *host, PGresult *const *results, const mq_error *error) {
@@ -213,7 +210,7 @@ static void claim_if_due(mq_host *host) {
   bool probes = self->was_woken && self->levels.data && !self->has_more;
   bool skips_survey = probes && self->is_survey && slots > 1;
   if (skips_survey) wanted = slots = (int)fmin(slots / 2.0, wanted);
-  bool surveys = mq_host_is_due(host, next_survey_at(self)) && !skips_survey;
+  bool surveys = mq_host_is_due(host, next_survey_at(host)) && !skips_survey;
   if (surveys || probes || self->has_more) {
     self->is_survey = surveys;
     send_claim(host, slots, wanted);

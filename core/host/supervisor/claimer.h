@@ -2,7 +2,8 @@
  *
  * A claim goes on from where the last one stopped, which is cheap whatever lies behind. A survey
  * starts afresh, and so finds new lanes and late commits, at a cost that grows with dead rows. The
- * claimer surveys when it is woken, at each poll, and for a small share of the time while busy. */
+ * claimer surveys at each poll; when it is woken, if idle; and for a small share of the time if
+ * busy. */
 #ifndef MOONQ_HOST_SUPERVISOR_CLAIMER_H
 #define MOONQ_HOST_SUPERVISOR_CLAIMER_H
 
@@ -26,8 +27,7 @@ typedef struct {
   double wake_at;    /* when something calls for a survey */
   double surveyed_at;
   double survey_took;
-  int brought;       /* tasks, in the last reply that had any */
-  double task_bytes; /* on average, in that reply */
+  double task_bytes; /* on average, in the last reply */
 
   int streak;  /* of quick tasks that have ended in a row */
   double pace; /* of those */
