@@ -111,6 +111,14 @@ it("a task without a limit doesn't wait for the lock that limited ones take", fu
   assert.equal("mail", flow.claim(q, "call", "mail").type)
 end)
 
+it("one claim gets past expired tasks, though their type is not prefetched", function()
+  q:query [[
+    insert into moonq.tasks (type, expires_at) select 'slow', now() from generate_series(1, 100);
+    select moonq.enqueue('mail'), moonq._beat(1, 'host', true, '{slow,mail}', null, 1, true, 600)]]
+  q:query "select from moonq._take(1, 1, '{slow,mail}', '{9,9}', '{mail}', null, 1, 9, true, null)"
+  assert.equal(1, count "running")
+end)
+
 describe("a busy claimer that surveys again", function()
   local TAKE = [[update claimer set (levels, taken) = (
     select levels, records is not null
@@ -171,6 +179,11 @@ describe("a busy claimer that surveys again", function()
       update moonq.tasks set status = 'waiting', _wait = 'line', serial_key = 'k'
       where limit_key = 'late';
       insert into moonq._reviews (kind, key) values ('line', 'k')]],
+    ["a worker"] = [[
+      update moonq.tasks set status = 'running', _worker = 2, _token = 2, _limited = true,
+        _max_attempts = 9 where limit_key = 'late';
+      select moonq._settle(jsonb_agg(jsonb_build_object('id', id, 'token', 2, 'verdict', 'release')))
+      from moonq.tasks where limit_key = 'late']],
     ["other tasks"] = [[
       update moonq.tasks set status = 'waiting', _wait = 'tasks' where limit_key = 'late';
       insert into moonq._reviews (kind, key) select 'task', id from moonq.tasks

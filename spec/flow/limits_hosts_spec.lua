@@ -69,6 +69,22 @@ it("quick tasks that keep reaching their limit leave the other slots to those be
   assert.is_true(flow.count(q, before) < 100, flow.count(q, before) .. " ran first")
 end)
 
+it("but if they are more urgent, they don't wait for the others to be prefetched", function()
+  q:query [[
+    insert into moonq.tasks (type, priority) select 'call', 9 from generate_series(1, 50);
+    insert into moonq.tasks (type) select 'mail' from generate_series(1, 50000)]]
+  local handlers = handler("{ { concurrency = 1 } }")
+  handlers.mail = "return function() for _ = 1, 30000 do end end"
+  host.start(db, handlers)
+  flow.until_count(50, q, "moonq.tasks where type = 'call' and status = 'done'")
+  local before = flow.count(
+    q,
+    [[moonq.tasks where type = 'mail'
+    and started_at < (select max(started_at) from moonq.tasks where type = 'call')]]
+  )
+  assert.is_true(before > 0 and before < 40000, before .. " started first")
+end)
+
 describe("a slot is freed", function()
   local ONE = "{ { concurrency = 1, per_key = true } }"
 

@@ -23,12 +23,15 @@ end $$;
 create or replace function moonq._most_passed() returns integer
 language sql immutable as 'select 2500';
 
+-- The `_wait` of a task that is pending again, at its old place, where claims may have passed.
+create or replace function moonq._back() returns text
+language sql stable as $$ select 'over' from moonq._limits where per_key limit 1 $$;
+
 -- Moves a level past a stretch that had nothing to claim. Each survey leads a claimer back to the
 -- start of a backlog, so a busy one remembers how far it has passed, and leaps there again.
 --
--- It lands before any task of another lane, and before any tenant's task that has come back from
--- `waiting` to its old place: `_wait` is 'over' in those. It does miss late commits in the same
--- lane, so it forgets after about fifty times what passing took.
+-- It lands before any task of a lane without a backlog, and any that has come back. It does miss
+-- others, such as late commits, so it forgets after about fifty times what passing took.
 create or replace function moonq._pass(
   inout level moonq._level, lanes moonq._lane[], horizon moonq._position, moment timestamptz
 ) language plpgsql as $$
@@ -44,14 +47,15 @@ begin
     from unnest(lanes) lane, moonq._nth_next(lane, level.priority, moment, 1) next_task
     where lane.passed is null order by 1 limit 1
   ), (
-    select (t.run_at, t._seq - 1)::moonq._position from moonq.tasks t
-    where t._wait = 'over' and t.status is not distinct from 'pending'
-      and t.priority = level.priority and (t.run_at, t._seq) > (horizon.run_at, horizon.seq)
-      and (
-        select not lane.passed ? coalesce(t.limit_key, '') from unnest(lanes) lane
-        where lane.type = t.type and lane.queue = t.queue
-      )
-    order by 1 limit 1
+    select (t.run_at, t._seq - 1)::moonq._position from unnest(lanes) lane, lateral (
+      select t.run_at, t._seq from moonq.tasks t
+      where t._wait = 'over' and t.status is not distinct from 'pending'
+        and t.type = lane.type and t.queue = lane.queue and t.priority = level.priority
+        and (t.run_at, t._seq) > (horizon.run_at, horizon.seq)
+        and not lane.passed ? coalesce(t.limit_key, '')
+      order by t.run_at, t._seq limit 1
+    ) t
+    where lane.passed is not null order by 1 limit 1
   )));
 end $$;
 

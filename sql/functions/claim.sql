@@ -3,14 +3,16 @@
 -- Locks up to `wanted` tasks of one level, in order, and moves the level's position past them.
 -- Only the first `slots` are sure to start at once. The rest would be prefetched, so the list ends
 -- before the first that must not be. `limited` are the ones under a limit, and `places` the others.
--- `more` says that the level may have further tasks, and `passing` that it stopped at its horizon.
+-- `more` says that the level may have further tasks, and `passing` that it stopped in a backlog.
 create or replace function moonq._lock_next(
   inout level moonq._level, lanes moonq._lane[], wanted integer, slots integer, moment timestamptz,
   inout bytes bigint, out places tid[], out limited tid[], out more boolean, out passing boolean
 ) language plpgsql as $$
 declare
-  horizon moonq._position := case when cardinality(lanes) > 1 or lanes[1].passed is not null
+  has_backlog constant boolean := exists (select from unnest(lanes) where passed is not null);
+  horizon moonq._position := case when cardinality(lanes) > 1 or has_backlog
     then moonq._horizon(lanes, level.priority, moment, slots) end;
+  is_bounded constant boolean := horizon.seq is not null;
   chosen moonq._lane[] := lanes;
   merged record;
   last_merged moonq._position;
@@ -18,14 +20,13 @@ declare
   kept integer;
 begin
   more := false;
-  passing := horizon.seq is not null;
-  if not passing then
+  if not is_bounded then
     horizon := (moment, 9223372036854775807);
   end if;
   if cardinality(lanes) > 1 then
     chosen := moonq._live_lanes(lanes, level.priority, moment, horizon);
   end if;
-  if cardinality(chosen) > 1 or passing and chosen[1].passed is not null then
+  if cardinality(chosen) > 1 or is_bounded and chosen[1].passed is not null then
     merged := moonq._merge(chosen, level.priority, wanted, moment, horizon);
     chosen := merged.lanes;
     last_merged := merged.last;
@@ -79,13 +80,13 @@ begin
   if last_merged.seq is not null and (kept = found_tasks.count or level.reached > last_merged) then
     level.reached := last_merged;
   end if;
-  passing := passing and not more;
+  passing := is_bounded and has_backlog and not more;
   if passing then
     level := moonq._pass(level, lanes, horizon, moment);
-    more := true;
-  elsif not more and (select bool_or(passed is not null) from unnest(lanes)) then
-    level.reached := horizon; -- or each later claim would read the backlog's end again
+  elsif (is_bounded or has_backlog) and not more then
+    level.reached := horizon;
   end if;
+  more := more or is_bounded;
 end $$;
 
 -- Counts an attempt for each locked task. Returns their records, which core/queue/task.c reads.
@@ -116,8 +117,8 @@ begin
   return records;
 end $$;
 
--- A claim. `stale` says that its survey left lanes out, so that another has to follow. But not while
--- it is `passing` over a backlog, which a survey would lead into again: that is `survey_took` too.
+-- A claim. `stale` says that lanes were left out, so that a survey has to follow. But not while it
+-- is `passing` over a backlog, which a survey would lead into again: that is `survey_took` too.
 create or replace function moonq._take(
   worker bigint, token bigint, types text[], attempts integer[], quick_types text[], queues text[],
   slots integer, wanted integer, survey boolean, inout levels moonq._level[],
@@ -192,13 +193,13 @@ begin
       if admission.over_key is not null then
         perform moonq._park_refused(admission.over_key, more);
       end if;
-      -- What a total refused now lies behind the level's position, and nothing may overtake it.
+      -- What a total refused now lies behind the level's position. Its lane waits for a survey.
       if admission.full_types || admission.full_queues is not null then
         levels := moonq._without(levels, admission.full_types, admission.full_queues);
         more := more and levels[i].lanes <> '{}';
       end if;
       if cardinality(admission.admitted) < cardinality(step.limited) then
-        next_due_in := 0; -- a survey finds out when they have room
+        next_due_in := 0; -- the next survey finds out when they have room
       end if;
     end if;
     if places <> '{}' then
@@ -215,7 +216,7 @@ begin
     end if;
     exit when more;
   end loop;
-  -- Under a limit, even a free slot must not go to a task before its betters have been looked for.
+  -- Under a limit, a new task must not be probed for before its betters have been looked for.
   if is_limited and not more then
     levels := null;
   end if;

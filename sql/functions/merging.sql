@@ -19,14 +19,14 @@ begin
   );
 end $$;
 
--- The position of a lane's nth next due task, if it has that many.
+-- The position of a lane's nth next due task, if it has that many. In a backlog, every task counts.
 create or replace function moonq._nth_next(
   lane moonq._lane, priority integer, moment timestamptz, nth integer
 ) returns setof moonq._position language sql stable as $$
   select t.run_at, t._seq from moonq.tasks t
   where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
     and t.priority = _nth_next.priority and (t.run_at, t._seq) > (lane.run_at, lane.seq)
-    and t.run_at <= moment
+    and t.run_at <= moment and (lane.passed is not null or (t.expires_at <= moment) is not true)
   order by t.run_at, t._seq offset nth - 1 limit 1
 $$;
 

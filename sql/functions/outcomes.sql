@@ -178,7 +178,7 @@ begin
             else moment + make_interval(secs => delay) end,
           case when o.verdict = 'unstarted' then t._scheduled_at
             else coalesce(t._scheduled_at, t.run_at) end,
-          wait
+          coalesce(wait, case when t._limited and not ends and delay is null then moonq._back() end)
         from (select
           o.verdict = 'fail' or o.counts and t.attempt >= t._max_attempts as ends,
           case o.verdict when 'await' then 'tasks' when 'signal' then 'signal' end as wait,

@@ -49,8 +49,7 @@ begin
 
   with advanced as (
     update moonq.tasks t set (status, _wait) = (
-      select coalesce(max('waiting'), 'pending'),
-        coalesce(max('tasks'), case when t.limit_key is not null then 'over' end)
+      select coalesce(max('waiting'), 'pending'), coalesce(max('tasks'), (select moonq._back()))
       from (select from moonq._dependencies d where d.task_id = t.id limit 1) any_dependency
     )
     where t.id = any (heads) returning t.id, t._wait
@@ -162,7 +161,7 @@ begin
   if ready or gained > 0 then
     update moonq.tasks set
       status = case when ready then 'pending' else status end,
-      _wait = case when not ready then _wait when limit_key is not null then 'over' end,
+      _wait = case when ready then moonq._back() else _wait end,
       progress = least(1, round((progress + gained)::numeric, 12))
     where id = task;
     perform moonq._tell_watchers(array[task]);

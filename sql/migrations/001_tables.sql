@@ -46,7 +46,7 @@ create table moonq.tasks (
   error text,
   user_message text,
   _scheduled_at timestamptz, -- the first run_at, once that has been overwritten
-  _wait text collate "C", -- why it is waiting: 'line', 'tasks', 'signal' or 'limit'; or see _pass
+  _wait text collate "C", -- why it is waiting: 'line', 'tasks', 'signal' or 'limit'; or see _back
   _limited boolean, -- whether its last attempt counted against a limit
   _suspect text collate "C", -- 'lost': never prefetch it; 'crash': and give it a runner of its own
   -- Last, because the WAL leaves out the end of an updated row if that is unchanged.
@@ -68,7 +68,7 @@ create index _tasks_pending on moonq.tasks (type, queue, priority desc, run_at, 
 create index _tasks_running on moonq.tasks (_worker) where status = 'running';
 create index _tasks_waiting
   on moonq.tasks (_wait, coalesce(limit_key, ''), type, queue, priority desc, run_at, _seq)
-  where status = 'waiting' or _wait = 'over';
+  where status = 'waiting';
 create index _tasks_finished on moonq.tasks (status, finished_at)
   where status in ('done', 'error', 'cancelled');
 create index _tasks_limited on moonq.tasks (type, queue, coalesce(limit_key, ''))
@@ -78,6 +78,7 @@ create index _tasks_lines on moonq.tasks (serial_key, (_wait is not distinct fro
   where serial_key is not null and status in ('pending', 'running', 'waiting');
 create index _tasks_expiring on moonq.tasks (expires_at)
   where expires_at is not null and status in ('pending', 'waiting');
+create index _tasks_back on moonq.tasks (type, queue, priority, run_at, _seq) where _wait = 'over';
 create index _tasks_children on moonq.tasks (parent_id) where parent_id is not null;
 
 create table moonq.failures (

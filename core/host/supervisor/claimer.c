@@ -14,12 +14,12 @@ static const double REPLY_BYTES = 384 << 10;
 /* The first task of a claim waits for its last, so free slots are filled this many at a time. */
 static const double SMALL_CLAIM = 128;
 
-static const double DRAIN_POLL = 0.02;
+static const double DRAIN_POLL = 0.02, OUTRANKED_TIME = 0.05;
 
 static double next_survey_at(const mq_host *host) {
   const mq_claimer *self = &host->claimer;
-  double wanted_in =
-      self->has_more ? BUSY_SURVEY_REST * self->survey_took : self->wake_at - self->surveyed_at;
+  double wanted_in = self->has_more && !self->outranked_at ? BUSY_SURVEY_REST * self->survey_took
+                                                           : self->wake_at - self->surveyed_at;
   return self->surveyed_at +
          fmax(fmin(wanted_in, host->settings->poll), SURVEY_REST * self->survey_took);
 }
@@ -35,10 +35,15 @@ void mq_claimer_wake(mq_host *host) {
   mq_claimer_wake_at(host, 0);
 }
 
+void mq_claimer_freed(mq_host *host, const mq_task *task) {
+  if (task->priority > host->claimer.lowest_priority) host->claimer.outranked_at = mq_now();
+}
+
 void mq_claimer_rewind(mq_host *host) {
   mq_claimer *self = &host->claimer;
   mq_buffer_free(&self->levels);
   self->has_more = false;
+  self->lowest_priority = INT32_MAX;
   self->wake_at = self->surveyed_at = 0;
 }
 
@@ -58,6 +63,16 @@ bool mq_claimer_is_idle(const mq_host *host) {
          free_slots(host, mq_dispatch_load(host)) > 0;
 }
 
+static void note_priorities(mq_claimer *self, const mq_task *sorted, size_t count) {
+  if (count && sorted[count - 1].priority < self->lowest_priority)
+    self->lowest_priority = sorted[count - 1].priority;
+  if (self->outranked_at && count && sorted[0].priority > self->lowest_priority)
+    self->outranked_at = mq_now();
+  if (self->is_survey && !self->needs_slot && mq_now() > self->outranked_at + OUTRANKED_TIME)
+    self->outranked_at = 0;
+  if (!self->has_more) self->lowest_priority = INT32_MAX;
+}
+
 /* Tasks that can't be run after all, as after a reload or a lost lease, go straight back. */
 static void take_tasks(mq_host *host, mq_slice records) {
   bool may_run =
@@ -72,6 +87,7 @@ static void take_tasks(mq_host *host, mq_slice records) {
   mq_task *tasks = (mq_task *)list.data;
   size_t count = list.length / sizeof *tasks;
   if (!is_sorted) mq_tasks_sort(tasks, count);
+  note_priorities(&host->claimer, tasks, count);
   mq_jobs jobs = {0};
   double now = mq_now();
   for (size_t i = 0; i < count; i++) {
@@ -162,6 +178,7 @@ static int appetite(const mq_host *host, mq_load load, int slots) {
   int concurrency = host->settings->concurrency;
   double prefetch = concurrency * fmax(PREFETCH_TIME / fmax(self->pace, 1e-6), 1);
   prefetch = fmin(fmin(prefetch, PREFETCH_GROWTH * self->streak), 2 * LARGEST_CLAIM);
+  if (self->outranked_at) prefetch = fmin(prefetch, concurrency);
   double room = concurrency + prefetch - load.running - load.waiting;
   bool is_stocked = room < prefetch / 2 && load.waiting >= concurrency * 7 / 8;
   if (slots == 0 && (self->needs_slot || is_stocked || room < 1)) return 0;

@@ -27,6 +27,13 @@ typedef struct {
   double wake_at;    /* when something calls for a survey */
   double surveyed_at;
   double survey_took;
+
+  /* When a task more urgent than its backlog ended, and may have let another go; 0 once surveys
+   * find no more. Until then it heeds wake-ups, and prefetches little: a limited task waits that
+   * out. */
+  double outranked_at;
+  int32_t lowest_priority; /* in that backlog */
+
   double task_bytes; /* on average, in the last reply */
 
   int streak;  /* of quick tasks that have ended in a row */
@@ -38,6 +45,9 @@ void mq_claimer_advance(mq_host *host);
 /* Tasks may have become due. */
 void mq_claimer_wake(mq_host *host);
 void mq_claimer_wake_at(mq_host *host, double when);
+
+/* A task has ended, and may have made way for another of its kind. */
+void mq_claimer_freed(mq_host *host, const mq_task *task);
 
 /* Forgets where it stands, because the types have changed. */
 void mq_claimer_rewind(mq_host *host);

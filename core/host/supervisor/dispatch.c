@@ -130,19 +130,28 @@ static void fill_queues(mq_host *host) {
   }
 }
 
-/* A queue comes before the ready jobs, unless it is stuck or one of them is more urgent. */
-static void review_queues(mq_host *host) {
+/* Takes back a queue that is stuck, or is holding up a more urgent job. Returns the runner whose
+ * queue is next in order, if any is left. */
+static mq_child *review_queues(mq_host *host) {
+  mq_child *first = NULL;
   for (mq_child *child = host->children; child; child = child->next) {
-    if (!child->queued) continue;
     const mq_job *next = host->ready.first;
-    if (is_stale(host, child->first_queued) ||
-        (next && next->task.priority > child->jobs.last->task.priority))
+    if (child->queued && (is_stale(host, child->first_queued) ||
+                          (next && next->task.priority > child->jobs.last->task.priority)))
       mq_child_revoke(child);
-    int free_slots = host->settings->concurrency - mq_dispatch_load(host).running;
-    if (!child->queued || free_slots <= 0) continue;
-    while (child->queued && free_slots-- > 0) mq_child_give_slot(child);
+    if (child->queued &&
+        (!first || mq_task_compare(&child->first_queued->task, &first->first_queued->task) < 0))
+      first = child;
+  }
+  return first;
+}
+
+/* Queued jobs come before the ready ones. */
+static void serve_queues(mq_host *host) {
+  for (mq_child *child; (child = review_queues(host)) &&
+                        mq_dispatch_load(host).running < host->settings->concurrency;) {
+    mq_child_give_slot(child);
     mq_child_send(child, &(mq_frame){.kind = MQ_FRAME_SLOTS});
-    mq_child_flush(child);
   }
 }
 
@@ -160,12 +169,10 @@ static void give_back_stale(mq_host *host) {
 
 void mq_dispatch_advance(mq_host *host) {
   if (!mq_host_is_serving(host)) return;
-  review_queues(host);
-  if (host->ready.first) {
-    fill_slots(host);
-    fill_queues(host);
-    for (mq_child *child = host->children; child; child = child->next) mq_child_flush(child);
-  }
+  serve_queues(host);
+  if (host->ready.first) fill_slots(host);
+  fill_queues(host);
+  for (mq_child *child = host->children; child; child = child->next) mq_child_flush(child);
   if (host->ready.first && mq_host_is_due(host, host->stale_at)) give_back_stale(host);
   bool is_warm = false;
   for (const mq_child *child = host->children; child && !is_warm; child = child->next)

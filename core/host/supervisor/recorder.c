@@ -112,14 +112,17 @@ static void on_written(mq_host *host, PGresult *const *results, const mq_error *
     return;
   }
   mq_slice fenced[2];
+  bool has_freed = false;
   for (int i = 0; i < 2; i++) {
     fenced[i] = mq_binary_array(mq_binary_column(results[1 + i], "fenced"));
-    if (mq_binary_integer(mq_binary_column(results[1 + i], "freed"))) mq_claimer_wake(host);
+    has_freed |= mq_binary_integer(mq_binary_column(results[1 + i], "freed")) != 0;
   }
   while (self->writing.first) {
     mq_job *job = mq_jobs_remove(&self->writing, self->writing.first);
+    if (has_freed) mq_claimer_freed(host, &job->task);
     forget(host, job, mq_job_is_among(job, fenced[0]) || mq_job_is_among(job, fenced[1]));
   }
+  if (has_freed) mq_claimer_wake(host);
   self->batch_size = (int)fmin(self->batch_size + 1 + self->batch_size / 2.0, LARGEST_BATCH);
 }
 
