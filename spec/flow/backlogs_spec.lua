@@ -182,7 +182,8 @@ describe("a busy claimer that surveys again", function()
     ["a worker"] = [[
       update moonq.tasks set status = 'running', _worker = 2, _token = 2, _limited = true,
         _max_attempts = 9 where limit_key = 'late';
-      select moonq._settle(jsonb_agg(jsonb_build_object('id', id, 'token', 2, 'verdict', 'release')))
+      select moonq._settle(
+        jsonb_agg(jsonb_build_object('id', id, 'token', 2, 'verdict', 'release')))
       from moonq.tasks where limit_key = 'late']],
     ["other tasks"] = [[
       update moonq.tasks set status = 'waiting', _wait = 'tasks' where limit_key = 'late';
