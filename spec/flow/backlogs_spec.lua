@@ -102,6 +102,72 @@ describe("a tenant's backlog", function()
   end)
 end)
 
+describe("the backlogs of many tenants", function()
+  local TAKE = [[update claimer set (levels, more) = (
+    select levels, more
+    from moonq._take(1, 1, '{call,mail}', '{9,9}', '{mail}', null, $2, $2 + 9, $1, levels)
+  ) returning more]]
+
+  -- Surveys once, and claims to the end of the queue. Returns the number of claims.
+  local function claim_through(slots)
+    local claims = 0
+    repeat
+      claims = claims + 1
+    until not flow.value(q, TAKE, claims == 1, slots) or claims == 1000
+    return claims
+  end
+
+  local function keys(rows)
+    return flow.value(q, "select string_agg(limit_key, ' ' order by _seq) from " .. rows)
+  end
+
+  before_each(function()
+    q:query [[
+      create temp table claimer as select null::moonq._level[] as levels, false as more;
+      select moonq._beat(1, 'busy', true, '{call,mail}', null, 1, true, 600)]]
+  end)
+
+  it("are found many at a time, without parking a tenant that has room", function()
+    q:set_limit { type = "call", concurrency = 0, per_key = true }
+    q:set_limit { type = "call", concurrency = 2, limit_key = "50" }
+    q:query [[insert into moonq.tasks (type, limit_key)
+      select 'call', n % 400 from generate_series(0, 799) n]]
+    assert.is_true(claim_through(4) < 10)
+    assert.equal("50 50", keys "moonq.tasks where status = 'running'")
+    local parked = "select count(distinct limit_key) from moonq.tasks where status = 'waiting'"
+    assert.same({ 399, true }, { flow.value(q, parked), count "pending" > 390 })
+  end)
+
+  it("are passed over though a claim reads only some of the notes", function()
+    replace("_most_passed()", "integer", "10")
+    q:query [[insert into moonq.tasks (type, limit_key)
+      select 'call', n % 40 from generate_series(0, 399) n]]
+    flood("last", 1)
+    claim_through(4)
+    assert.same({ 41, 40 }, { count "running", count "waiting" })
+  end)
+
+  for seed = 1, 8 do
+    it("give each tenant exactly its first tasks, in any mixture: seed " .. seed, function()
+      replace("_most_passed()", "integer", seed % 2 == 0 and "7" or "60")
+      q:set_limit { type = "call", concurrency = 3, per_key = true }
+      q:query("select setseed($1)", seed / 10)
+      q:query [[insert into moonq.tasks (type, limit_key, expires_at)
+        select type, tenant, case when random() < 0.1 then now() end from (
+          select case when random() < 0.2 then 'mail' else 'call' end as type,
+            (random() * 20)::int as tenant, 1 + (random() ^ 4 * 30)::int as size
+          from generate_series(1, 100)
+        ) batch, generate_series(1, size)]]
+      assert.is_true(claim_through(seed) < 1000)
+      local wrong = [[(
+        select *, row_number() over (partition by type, limit_key order by _seq) as nth
+        from moonq.tasks where expires_at is null
+      ) t where (status = 'running') <> (type = 'mail' or nth <= 3)]]
+      assert.same({ 0, true }, { flow.count(q, wrong), count "waiting" > 0 })
+    end)
+  end
+end)
+
 it("a task without a limit doesn't wait for the lock that limited ones take", function()
   s:enqueue "mail"
   flood("a", 1)

@@ -2,26 +2,68 @@
 --
 -- They are mixed in with the other tenants', so they are parked as `waiting`, and come back a few
 -- at a time as the tenant has room. But parking a task costs as much as running it, and nobody must
--- wait for that. So a claim parks only the tasks that it was refused, and notes in _backlogs that
--- their tenant may have more. Claims pass over those, and sweeps park them a batch at a time.
+-- wait for that. So a claim parks only the few tasks that it was refused, and notes in _backlogs
+-- that their tenant may have more. Claims pass over those, and sweeps park them a batch at a time.
 --
 -- A tenant with parked tasks or a note always has a review to come, which ends both if it has room.
-
--- The notes, as { type: { queue: { tenant: true } } }, or null.
-create or replace function moonq._read_backlogs() returns jsonb
-language plpgsql as $$
-begin
-  return jsonb_object_agg(type, queues) from (
-    select type, jsonb_object_agg(queue, tenants) as queues from (
-      select type, queue, jsonb_object_agg(limit_key, true) as tenants
-      from moonq._backlogs group by type, queue
-    ) lanes group by type
-  ) types;
-end $$;
 
 -- How many tasks one claim reads of a lane with a backlog.
 create or replace function moonq._most_passed() returns integer
 language sql immutable as 'select 2500';
+
+-- A tenant's notes in a lane. The comparisons leave the planner only the index by key.
+create or replace function moonq._notes(type text, queue text, tenant text) returns setof tid
+language sql stable as $$
+  select b.ctid from moonq._backlogs b where b.limit_key = tenant
+    and b.type is not distinct from _notes.type and b.queue is not distinct from _notes.queue
+$$;
+
+-- A lane's next `most` due tasks, in order.
+create or replace function moonq._ahead(
+  type text, queue text, priority integer, reached moonq._position, moment timestamptz, most integer
+) returns table (place tid, tenant text, has_expired boolean) language sql stable as $$
+  select t.ctid, coalesce(t.limit_key, ''), (t.expires_at <= moment) is true from moonq.tasks t
+  where t.status = 'pending' and t.type = _ahead.type and t.queue = _ahead.queue
+    and t.priority = _ahead.priority and (t.run_at, t._seq) > (reached.run_at, reached.seq)
+    and t.run_at <= moment
+  order by t.run_at, t._seq limit most
+$$;
+
+-- Fills in how one claim reads a lane that has notes: the tenants to pass over, and how far it must
+-- go for one task more than its slots. Of very many notes, it takes only those that it can meet.
+create or replace function moonq._plan_passing(
+  inout lane moonq._lane, priority integer, moment timestamptz, slots integer
+) language plpgsql as $$
+declare
+  most constant integer := moonq._most_passed();
+  reached constant moonq._position := (lane.run_at, lane.seq);
+  tenants text[];
+  takeable integer[];
+begin
+  if not exists (select from moonq._ahead(lane.type, lane.queue, priority, reached, moment, 1)) then
+    return;
+  end if;
+  tenants := array(
+    select limit_key from moonq._backlogs where type = lane.type and queue = lane.queue limit most
+  );
+  if cardinality(tenants) = most then
+    tenants := array(
+      select tenant from (
+        select distinct tenant
+        from moonq._ahead(lane.type, lane.queue, priority, reached, moment, most)
+      ) met where exists (select from moonq._notes(lane.type, lane.queue, tenant) offset 0)
+    );
+  end if;
+  lane.passed := jsonb_object(tenants, array_fill(null::text, array[cardinality(tenants)]));
+  takeable := array(
+    select nth from (
+      select *, row_number() over (rows current row) as nth
+      from moonq._ahead(lane.type, lane.queue, priority, reached, moment, most)
+    ) t where not (has_expired or lane.passed ? tenant) limit slots + 1
+  );
+  lane.reach := coalesce(takeable[slots + 1], most);
+  lane.share := least(lane.share, cardinality(takeable));
+end $$;
 
 -- The `_wait` of a task that is pending again, at its old place, where claims may have passed.
 create or replace function moonq._back() returns text
@@ -52,7 +94,7 @@ begin
       where t._wait = 'over' and t.status is not distinct from 'pending'
         and t.type = lane.type and t.queue = lane.queue and t.priority = level.priority
         and (t.run_at, t._seq) > (horizon.run_at, horizon.seq)
-        and not lane.passed ? coalesce(t.limit_key, '')
+        and not exists (select from moonq._notes(t.type, t.queue, coalesce(t.limit_key, '')))
       order by t.run_at, t._seq limit 1
     ) t
     where lane.passed is not null order by 1 limit 1
@@ -78,6 +120,33 @@ begin
   select distinct type, queue, coalesce(limit_key, '') from moonq.tasks
   where more and ctid = any (places);
   perform moonq._park(places);
+end $$;
+
+-- Refusals find only as many tenants as a claim has slots. So after a claim that got nothing else,
+-- this looks ahead, in proportion to them, and locks one task of each other tenant without room.
+create or replace function moonq._refuse_ahead(refused tid[], moment timestamptz) returns tid[]
+language plpgsql as $$
+begin
+  return array(
+    select ctid from moonq.tasks where ctid = any (array(
+      select ahead.place from (
+        select type, queue, priority, array_agg(coalesce(limit_key, '')) as tenants,
+          (array_agg((run_at, _seq)::moonq._position order by run_at desc, _seq desc))[1] as last,
+          least(32 * count(*), moonq._most_passed())::int as most
+        from moonq.tasks where ctid = any (refused) group by type, queue, priority
+      ) l, lateral (
+        select tenant, min(place) as place
+        from moonq._ahead(l.type, l.queue, l.priority, l.last, moment, l.most) group by tenant
+        having tenant <> all (l.tenants)
+          and not exists (select from moonq._notes(l.type, l.queue, tenant) offset 0)
+        offset 0
+      ) ahead
+      where exists (
+        select from moonq._limits_on(l.type, l.queue, ahead.tenant) rule
+        where rule.per_key and (moonq._room(rule, ahead.tenant)).room <= 0
+      )
+    )) and status is not distinct from 'pending' for no key update skip locked
+  );
 end $$;
 
 -- Parks a batch of the tasks that claims are passing over. Returns whether it found any.
@@ -147,10 +216,7 @@ begin
       for no key update skip locked
     ));
     if space.room <= 0 then
-      still_full := still_full || array(
-        select ctid from moonq._backlogs
-        where limit_key = tenant and type = lane.type and queue = lane.queue
-      );
+      still_full := still_full || array(select * from moonq._notes(lane.type, lane.queue, tenant));
     end if;
     -- Those that came back may yet be cancelled or paused, and then nothing would say so.
     again := least(again, coalesce(space.opens_at, clock_timestamp() + interval '1 s'));

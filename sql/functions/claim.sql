@@ -80,7 +80,8 @@ begin
   if last_merged.seq is not null and (kept = found_tasks.count or level.reached > last_merged) then
     level.reached := last_merged;
   end if;
-  passing := is_bounded and has_backlog and not more;
+  passing := is_bounded and has_backlog and not more
+    and exists (select from unnest(lanes) where reach = moonq._most_passed());
   if passing then
     level := moonq._pass(level, lanes, horizon, moment);
   elsif (is_bounded or has_backlog) and not more then
@@ -130,7 +131,6 @@ declare
   paused text[];
   limited_types text[];
   limited_queues text[];
-  backlogs jsonb;
   step record;
   admission record;
   places tid[];
@@ -163,15 +163,13 @@ begin
   if paused <> '{}' and not survey then
     levels := moonq._without(levels, null, paused);
   end if;
-  if limited_types <> '{}' or limited_queues <> '{}' then
-    backlogs := moonq._read_backlogs();
-  end if;
 
   for i in 1..coalesce(cardinality(levels), 0) loop
     step := moonq._lock_next(
       levels[i],
       moonq._lanes_of(
-        levels[i], wanted, types, attempts, quick_types, limited_types, limited_queues, backlogs
+        levels[i], wanted, slots, moment, types, attempts, quick_types, limited_types,
+        limited_queues
       ),
       wanted, slots, moment, bytes
     );
@@ -191,6 +189,10 @@ begin
       places := places || admission.admitted;
       started_at := admission.moment;
       if admission.over_key is not null then
+        if more and admission.admitted = '{}' then
+          admission.over_key := admission.over_key
+            || moonq._refuse_ahead(admission.over_key, moment);
+        end if;
         perform moonq._park_refused(admission.over_key, more);
       end if;
       -- What a total refused now lies behind the level's position. Its lane waits for a survey.

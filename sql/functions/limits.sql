@@ -197,7 +197,8 @@ begin
     select t.ctid from moonq.tasks t
     where exists (select from moonq._limits) and t.status = 'running' and t._limited is not true
       and exists (
-        select from moonq._limits l where (l.scope, l.name) in (('type', t.type), ('queue', t.queue))
+        select from moonq._limits l
+        where (l.scope, l.name) in (('type', t.type), ('queue', t.queue))
       )
     for no key update skip locked
   ));

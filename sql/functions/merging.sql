@@ -2,20 +2,26 @@
 
 -- A level's lanes as one claim sees them, each from where it has been read up to.
 create or replace function moonq._lanes_of(
-  level moonq._level, wanted integer, types text[], attempts integer[], quick_types text[],
-  limited_types text[], limited_queues text[], backlogs jsonb
+  level moonq._level, wanted integer, slots integer, moment timestamptz, types text[],
+  attempts integer[], quick_types text[], limited_types text[], limited_queues text[]
 ) returns moonq._lane[] language plpgsql as $$
 begin
   return array(
-    select (
-      type, queue, (reached).run_at, (reached).seq, _lanes_of.attempts[array_position(types, type)],
-      is_limited, type = any (quick_types) and not is_limited, backlogs -> type -> queue, wanted
-    )::moonq._lane
+    select case when (lane).is_limited and exists (
+      select from moonq._backlogs b where b.type = (lane).type and b.queue = (lane).queue offset 0
+    ) then moonq._plan_passing(lane, level.priority, moment, slots) else lane end
     from (
-      select type, queue, greatest((run_at, seq)::moonq._position, level.reached) as reached,
-        type = any (limited_types) or queue = any (limited_queues) as is_limited
-      from unnest(level.lanes) offset 0
-    ) lane
+      select (
+        type, queue, (reached).run_at, (reached).seq,
+        _lanes_of.attempts[array_position(types, type)], is_limited,
+        type = any (quick_types) and not is_limited, null, null, wanted
+      )::moonq._lane as lane
+      from (
+        select type, queue, greatest((run_at, seq)::moonq._position, level.reached) as reached,
+          type = any (limited_types) or queue = any (limited_queues) as is_limited
+        from unnest(level.lanes) offset 0
+      ) known offset 0
+    ) filled
   );
 end $$;
 
@@ -36,10 +42,9 @@ create or replace function moonq._horizon(
   lanes moonq._lane[], priority integer, moment timestamptz, slots integer
 ) returns moonq._position language plpgsql as $$
 begin
-  return next_task from unnest(lanes) lane, moonq._nth_next(
-    lane, priority, moment,
-    case when lane.passed is null then slots + 1 else moonq._most_passed() end
-  ) next_task
+  return next_task
+  from unnest(lanes) lane,
+    moonq._nth_next(lane, priority, moment, coalesce(lane.reach, slots + 1)) next_task
   where lane.passed is not null or not lane.is_quick and lane.share > slots
   order by next_task.run_at, next_task.seq limit 1;
 end $$;
@@ -72,22 +77,24 @@ begin
   loop
     with next as materialized (
       select lane.ordinality, t.run_at, t._seq from unnest(lanes) with ordinality lane, lateral (
-        -- The limit ends the scan. A bound on the position would not, among equal run_ats.
-        select t.run_at, t._seq, t.limit_key from moonq.tasks t
-        where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
-          and t.priority = _merge.priority and (t.run_at, t._seq) > (lane.run_at, lane.seq)
-          and t.run_at <= moment and (t.expires_at <= moment) is not true
-        order by t.run_at, t._seq
-        limit case when lane.passed is null then depth else moonq._most_passed() end
+        -- The limits end the scan. A bound on the position would not, among equal run_ats.
+        select t.run_at, t._seq from (
+          select t.run_at, t._seq, t.limit_key from moonq.tasks t
+          where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
+            and t.priority = _merge.priority and (t.run_at, t._seq) > (lane.run_at, lane.seq)
+            and t.run_at <= moment and (t.expires_at <= moment) is not true
+          order by t.run_at, t._seq limit coalesce(lane.reach, depth)
+        ) t
+        where lane.passed is null or not lane.passed ? coalesce(t.limit_key, '')
+        limit case when lane.passed is not null then lane.share end
       ) t
       where (t.run_at, t._seq) <= (horizon.run_at, horizon.seq)
-        and (lane.passed is null or not lane.passed ? coalesce(t.limit_key, ''))
       order by t.run_at, t._seq limit wanted
     )
     select sum(share) as total, max(share) as largest,
       array_agg((
         (lane).type, (lane).queue, (lane).run_at, (lane).seq, (lane).attempts, (lane).is_limited,
-        (lane).is_quick, (lane).passed, share
+        (lane).is_quick, (lane).passed, (lane).reach, share
       )::moonq._lane) as lanes,
       (select (run_at, _seq)::moonq._position from next order by run_at desc, _seq desc limit 1)
         as last

@@ -221,6 +221,7 @@ create table moonq._backlogs (
   queue text collate "C" not null,
   limit_key text collate "C" not null
 );
+create index _backlogs_by_lane on moonq._backlogs (type, queue);
 create index _backlogs_by_key on moonq._backlogs (limit_key);
 
 create table moonq._paused (
@@ -274,6 +275,7 @@ create type moonq._lane as (
   is_limited boolean,
   is_quick boolean, -- whether its tasks may be prefetched
   passed jsonb, -- the tenants to pass over, as keys
+  reach integer, -- how many tasks to read, counting those passed over
   share integer -- how many to take
 );
 
