@@ -27,7 +27,7 @@ local function replace(name, returns, body)
 end
 
 local function never_park()
-  replace("_park_backlogs()", "boolean", "false")
+  replace("_park_backlogs(batch integer)", "boolean", "false")
 end
 
 describe("a tenant's backlog", function()
@@ -145,6 +145,33 @@ describe("the backlogs of many tenants", function()
     flood("last", 1)
     claim_through(4)
     assert.same({ 41, 40 }, { count "running", count "waiting" })
+  end)
+
+  it("are not read again after a survey, though each claim had a task to take", function()
+    replace("_most_passed()", "integer", "20")
+    for tenant = 1, 30 do
+      flood("t" .. tenant, 15)
+    end
+    claim_through(2)
+    q:query "update claimer set levels[1].passed_until = now() + '1 hour'"
+    assert.is_true(claim_through(2) < 5)
+    assert.equal(30, count "running")
+  end)
+
+  it("hide no task that a limit on the total has refused", function()
+    replace("_most_passed()", "integer", "10")
+    q:set_limit { type = "call", concurrency = 2 }
+    flood("a", 53)
+    for _, tenant in ipairs { "b", "c", "d", "e", "f", "g" } do
+      flood(tenant, 1)
+    end
+    s:enqueue_series("mail", 20)
+    claim_through(3)
+    assert.equal("a b", keys "moonq.tasks where status = 'running'")
+    q:query "update claimer set levels[1].passed_until = now() + '1 hour'"
+    q:set_limit { type = "call", concurrency = 4 }
+    claim_through(3)
+    assert.equal("a b c d", keys "moonq.tasks where status = 'running'")
   end)
 
   for seed = 1, 8 do

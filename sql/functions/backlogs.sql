@@ -7,99 +7,12 @@
 --
 -- A tenant with parked tasks or a note always has a review to come, which ends both if it has room.
 
--- How many tasks one claim reads of a lane with a backlog.
-create or replace function moonq._most_passed() returns integer
-language sql immutable as 'select 2500';
-
 -- A tenant's notes in a lane. The comparisons leave the planner only the index by key.
 create or replace function moonq._notes(type text, queue text, tenant text) returns setof tid
 language sql stable as $$
   select b.ctid from moonq._backlogs b where b.limit_key = tenant
     and b.type is not distinct from _notes.type and b.queue is not distinct from _notes.queue
 $$;
-
--- A lane's next `most` due tasks, in order.
-create or replace function moonq._ahead(
-  type text, queue text, priority integer, reached moonq._position, moment timestamptz, most integer
-) returns table (place tid, tenant text, has_expired boolean) language sql stable as $$
-  select t.ctid, coalesce(t.limit_key, ''), (t.expires_at <= moment) is true from moonq.tasks t
-  where t.status = 'pending' and t.type = _ahead.type and t.queue = _ahead.queue
-    and t.priority = _ahead.priority and (t.run_at, t._seq) > (reached.run_at, reached.seq)
-    and t.run_at <= moment
-  order by t.run_at, t._seq limit most
-$$;
-
--- Fills in how one claim reads a lane that has notes: the tenants to pass over, and how far it must
--- go for one task more than its slots. Of very many notes, it takes only those that it can meet.
-create or replace function moonq._plan_passing(
-  inout lane moonq._lane, priority integer, moment timestamptz, slots integer
-) language plpgsql as $$
-declare
-  most constant integer := moonq._most_passed();
-  reached constant moonq._position := (lane.run_at, lane.seq);
-  tenants text[];
-  takeable integer[];
-begin
-  if not exists (select from moonq._ahead(lane.type, lane.queue, priority, reached, moment, 1)) then
-    return;
-  end if;
-  tenants := array(
-    select limit_key from moonq._backlogs where type = lane.type and queue = lane.queue limit most
-  );
-  if cardinality(tenants) = most then
-    tenants := array(
-      select tenant from (
-        select distinct tenant
-        from moonq._ahead(lane.type, lane.queue, priority, reached, moment, most)
-      ) met where exists (select from moonq._notes(lane.type, lane.queue, tenant) offset 0)
-    );
-  end if;
-  lane.passed := jsonb_object(tenants, array_fill(null::text, array[cardinality(tenants)]));
-  takeable := array(
-    select nth from (
-      select *, row_number() over (rows current row) as nth
-      from moonq._ahead(lane.type, lane.queue, priority, reached, moment, most)
-    ) t where not (has_expired or lane.passed ? tenant) limit slots + 1
-  );
-  lane.reach := coalesce(takeable[slots + 1], most);
-  lane.share := least(lane.share, cardinality(takeable));
-end $$;
-
--- The `_wait` of a task that is pending again, at its old place, where claims may have passed.
-create or replace function moonq._back() returns text
-language sql stable as $$ select 'over' from moonq._limits where per_key limit 1 $$;
-
--- Moves a level past a stretch that had nothing to claim. Each survey leads a claimer back to the
--- start of a backlog, so a busy one remembers how far it has passed, and leaps there again.
---
--- It lands before any task of a lane without a backlog, and any that has come back. It does miss
--- others, such as late commits, so it forgets after about fifty times what passing took.
-create or replace function moonq._pass(
-  inout level moonq._level, lanes moonq._lane[], horizon moonq._position, moment timestamptz
-) language plpgsql as $$
-begin
-  if (level.passed > horizon) is not true then
-    level.reached := horizon;
-    level.passed := horizon;
-    level.passed_until := coalesce(level.passed_until, moment) + interval '100 ms';
-    return;
-  end if;
-  level.reached := greatest(horizon, least(level.passed, (
-    select (next_task.run_at, next_task.seq - 1)::moonq._position
-    from unnest(lanes) lane, moonq._nth_next(lane, level.priority, moment, 1) next_task
-    where lane.passed is null order by 1 limit 1
-  ), (
-    select (t.run_at, t._seq - 1)::moonq._position from unnest(lanes) lane, lateral (
-      select t.run_at, t._seq from moonq.tasks t
-      where t._wait = 'over' and t.status is not distinct from 'pending'
-        and t.type = lane.type and t.queue = lane.queue and t.priority = level.priority
-        and (t.run_at, t._seq) > (horizon.run_at, horizon.seq)
-        and not exists (select from moonq._notes(t.type, t.queue, coalesce(t.limit_key, '')))
-      order by t.run_at, t._seq limit 1
-    ) t
-    where lane.passed is not null order by 1 limit 1
-  )));
-end $$;
 
 -- pending -> waiting, for locked tasks.
 create or replace function moonq._park(places tid[]) returns void
@@ -151,11 +64,10 @@ end $$;
 
 -- Parks a batch of the tasks that claims are passing over. Returns whether it found any.
 -- It looks only near the head of each lane: a backlog further on is noted when claims get there.
-create or replace function moonq._park_backlogs() returns boolean
+create or replace function moonq._park_backlogs(batch integer) returns boolean
 language plpgsql as $$
 declare
   moment constant timestamptz := clock_timestamp();
-  batch constant integer := 2000;
   room integer := batch;
   noted record;
   places tid[];

@@ -73,6 +73,10 @@ begin
     into limited, places from unnest(places, found_tasks.is_limited[:kept]) p (place, is_limited);
   end if;
 
+  -- Only up to where this claim began: a limit on the total may yet refuse what it has locked.
+  if has_backlog and limited is not null then
+    level := moonq._remember(level, lanes, moment);
+  end if;
   if kept > 0 then
     level.reached := (found_tasks.times[kept], found_tasks.seqs[kept]);
   end if;

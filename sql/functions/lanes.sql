@@ -53,7 +53,9 @@ begin
     array(
       select (
         priority, ('-infinity', 0)::moonq._position,
-        array_agg((type, queue, run_at, seq - 1, null, null, null, null, null, null)::moonq._lane),
+        array_agg(
+          (type, queue, run_at, seq - 1, null, null, null, null, null, null, null)::moonq._lane
+        ),
         e.passed, e.passed_until
       )::moonq._level
       from due left join (select * from unnest(earlier) where passed_until > moment) e

@@ -14,7 +14,7 @@ begin
       select (
         type, queue, (reached).run_at, (reached).seq,
         _lanes_of.attempts[array_position(types, type)], is_limited,
-        type = any (quick_types) and not is_limited, null, null, wanted
+        type = any (quick_types) and not is_limited, null, null, null, wanted
       )::moonq._lane as lane
       from (
         select type, queue, greatest((run_at, seq)::moonq._position, level.reached) as reached,
@@ -42,11 +42,12 @@ create or replace function moonq._horizon(
   lanes moonq._lane[], priority integer, moment timestamptz, slots integer
 ) returns moonq._position language plpgsql as $$
 begin
-  return next_task
-  from unnest(lanes) lane,
-    moonq._nth_next(lane, priority, moment, coalesce(lane.reach, slots + 1)) next_task
-  where lane.passed is not null or not lane.is_quick and lane.share > slots
-  order by next_task.run_at, next_task.seq limit 1;
+  return bound from unnest(lanes) lane, lateral (
+    select lane.farthest as bound where lane.reach is not null
+    union all
+    select next_task from moonq._nth_next(lane, priority, moment, slots + 1) next_task
+    where lane.passed is null and not lane.is_quick and lane.share > slots
+  ) bounds order by bound limit 1;
 end $$;
 
 -- Often only one lane has a task within the horizon, which leaves nothing to merge. Returns that
@@ -83,7 +84,8 @@ begin
           where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
             and t.priority = _merge.priority and (t.run_at, t._seq) > (lane.run_at, lane.seq)
             and t.run_at <= moment and (t.expires_at <= moment) is not true
-          order by t.run_at, t._seq limit coalesce(lane.reach, depth)
+          order by t.run_at, t._seq
+          limit case when lane.passed is null then depth else moonq._most_passed() end
         ) t
         where lane.passed is null or not lane.passed ? coalesce(t.limit_key, '')
         limit case when lane.passed is not null then lane.share end
@@ -94,7 +96,7 @@ begin
     select sum(share) as total, max(share) as largest,
       array_agg((
         (lane).type, (lane).queue, (lane).run_at, (lane).seq, (lane).attempts, (lane).is_limited,
-        (lane).is_quick, (lane).passed, (lane).reach, share
+        (lane).is_quick, (lane).passed, (lane).farthest, (lane).reach, share
       )::moonq._lane) as lanes,
       (select (run_at, _seq)::moonq._position from next order by run_at desc, _seq desc limit 1)
         as last

@@ -136,7 +136,7 @@ begin
   commit;
   set transaction isolation level read committed;
   parking_since := clock_timestamp();
-  if moonq._park_backlogs() then
+  if moonq._park_backlogs(case when hurries then 2000 else 500 end) then
     again_in := least(again_in, case when hurries then 0
       else 19 * extract(epoch from clock_timestamp() - parking_since) end);
   end if;

@@ -275,7 +275,8 @@ create type moonq._lane as (
   is_limited boolean,
   is_quick boolean, -- whether its tasks may be prefetched
   passed jsonb, -- the tenants to pass over, as keys
-  reach integer, -- how many tasks to read, counting those passed over
+  farthest moonq._position, -- the last task to read while passing, if there are more
+  reach integer, -- how many that makes
   share integer -- how many to take
 );
 
@@ -283,7 +284,7 @@ create type moonq._lane as (
 -- looking inside.
 create type moonq._level as (
   priority integer, reached moonq._position, lanes moonq._lane[],
-  passed moonq._position, passed_until timestamptz -- see _pass
+  passed moonq._position, passed_until timestamptz -- see _remember
 );
 
 -- These tables are small and change all the time, so a fixed number of dead rows starts a vacuum.
