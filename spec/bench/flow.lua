@@ -65,15 +65,31 @@ function flow.blocked_on_slots(db)
   return drain_past_blocked(db, {}, BLOCKED)
 end
 
-function flow.blocked_on_tenants(db, prepare)
+-- Each tenant may run one task. `tenant` is SQL for its number.
+local function drain_past_tenants(db, tenants, tenant, prepare)
   db.q:migrate()
   db.q:set_limit { type = "blocked", rate = "1/h", per_key = true }
-  return drain_past_blocked(db, { limit_key = "'k' || n % " .. KEYS }, KEYS, prepare)
+  return drain_past_blocked(db, { limit_key = "'k' || " .. tenant }, tenants, prepare)
 end
 
--- The same, once an earlier host has set them aside.
+-- The tenants' tasks are interleaved.
+function flow.blocked_on_tenants(tenants)
+  return function(db)
+    return drain_past_tenants(db, tenants, "n % " .. tenants)
+  end
+end
+
+-- Each tenant's tasks follow the last one's.
+function flow.blocked_on_batches(tenants)
+  return function(db)
+    local tenant = ("(n - 1)::bigint * %d / %d"):format(tenants, scale(BLOCKED, KEYS))
+    return drain_past_tenants(db, tenants, tenant)
+  end
+end
+
+-- An earlier host has set them aside.
 function flow.behind_parked_tenants(db)
-  return flow.blocked_on_tenants(db, function(handlers)
+  return drain_past_tenants(db, KEYS, "n % " .. KEYS, function(handlers)
     local worker = host.start(db, handlers, "--concurrency", drain.CONCURRENCY)
     eventually(function()
       return drain.count(db, "moonq.tasks where status in ('pending', 'running')") == 0

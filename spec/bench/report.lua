@@ -27,9 +27,27 @@ local function sorted_names(figures)
   return names
 end
 
-local function median(results, name, figure)
-  local values = results[name] and results[name][figure]
-  return values and (values[(#values + 1) // 2] + values[#values // 2 + 1]) / 2
+-- Also returns the least and the greatest.
+local function median(values)
+  local sorted = table.move(values, 1, #values, 1, {})
+  table.sort(sorted)
+  return (sorted[(#sorted + 1) // 2] + sorted[#sorted // 2 + 1]) / 2, sorted[1], sorted[#sorted]
+end
+
+local function by_round(results, name, figure)
+  return results[name] and results[name][figure]
+end
+
+-- A machine's speed drifts, so only figures of the same round are divided.
+local function median_ratio(values, divisors)
+  if not (values and divisors) then
+    return nil
+  end
+  local ratios = {}
+  for round = 1, math.min(#values, #divisors) do
+    ratios[round] = values[round] / divisors[round]
+  end
+  return (median(ratios))
 end
 
 function report.heading(server, rounds)
@@ -48,7 +66,6 @@ function report.record(results, name, round, figures)
   for _, figure in ipairs(sorted_names(figures)) do
     kept[figure] = kept[figure] or {}
     table.insert(kept[figure], figures[figure])
-    table.sort(kept[figure])
     table.insert(words, figure .. "=" .. number(figures[figure]))
   end
   say("round %d  %-26s %s", round, name, table.concat(words, " ", 1, math.min(#words, 5)))
@@ -59,11 +76,12 @@ local function print_figures(workload, results)
   local first = workload[1]
   for _, measurement in ipairs(workload.chosen) do
     for _, figure in ipairs(sorted_names(results[measurement.name])) do
-      local values, middle =
-        results[measurement.name][figure], median(results, measurement.name, figure)
-      local range = #values > 1 and number(values[1]) .. " to " .. number(values[#values]) or ""
-      local ours = measurement ~= first and median(results, first.name, figure)
-      local ratio = ours and ("%s is %.2f of this"):format(first.subject, ours / middle) or ""
+      local values = results[measurement.name][figure]
+      local middle, least, most = median(values)
+      local range = #values > 1 and number(least) .. " to " .. number(most) or ""
+      local times = measurement ~= first
+        and median_ratio(by_round(results, first.name, figure), values)
+      local ratio = times and ("%s is %.2f of this"):format(first.subject, times) or ""
       say("  %-14s %9s %-16s %-20s %s", measurement.subject, number(middle), figure, range, ratio)
     end
   end
@@ -71,13 +89,13 @@ end
 
 local function print_target(workload, target, results)
   local name, figure = workload.name .. "/" .. (target.of or workload[1].subject), target[1]
-  local value, divisor = median(results, name, figure), 1
+  local values = by_round(results, name, figure)
+  local value = values and median(values)
   if target.over then
-    divisor = median(results, target.over, figure)
+    value = median_ratio(values, by_round(results, target.over, figure))
   end
   local verdict, shown = "not run", ""
-  if value and divisor then
-    value = value / divisor
+  if value then
     local is_met = value >= (target.least or 0) and value <= (target.most or math.huge)
     verdict, shown = is_met and "met" or "MISSED", number(value)
   end
