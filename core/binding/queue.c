@@ -92,6 +92,7 @@ static int new_driver(lua_State *L) {
                    .claimer = {.worker = &self->worker, .cursor = empty},
                    .upkeep = {.lease = MQ_NEVER, .prune_at = prune_at}};
   self->worker.types = self->worker.attempts = self->worker.queues = empty;
+  self->wakeups.locks = self->wakeups.types = self->wakeups.queues = empty;
   luaL_setmetatable(L, DRIVER);
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, 1);
@@ -100,6 +101,7 @@ static int new_driver(lua_State *L) {
 
 static int free_driver(lua_State *L) {
   driver *self = check_driver(L);
+  mq_wakeups_reset(&self->wakeups);
   mq_claimer_free(&self->claimer);
   mq_worker_free(&self->worker);
   return 0;
@@ -131,6 +133,7 @@ static int begin(lua_State *L) {
   for (int i = 1; lua_rawgeti(L, 6, i) == LUA_TNUMBER; i++, lua_pop(L, 1))
     mq_array_add_integer(&worker->attempts, lua_tointeger(L, -1));
   mq_claimer_wake(&self->claimer);
+  self->wakeups.has_work = false;
   return check_memory(L, self);
 }
 
@@ -213,23 +216,25 @@ static int sweep(lua_State *L) {
   return send_request(L, self, &request);
 }
 
-/* It first takes in the notifications that have come, as a search follows. */
+/* arm(payload) first takes in that notification, and the others that have come. */
 static int arm(lua_State *L) {
   driver *self = check_driver(L);
-  mq_request request = new_request(self);
+  if (lua_isstring(L, 2)) mq_wakeups_note(&self->wakeups, lua_tostring(L, 2));
   mq_wakeups_read(&self->wakeups, self->handle->connection.pg);
-  self->wakeups.arm_at = 0;
-  mq_wakeups_arm(&self->wakeups, &(mq_alarm){.now = mq_now()}, true, self->claimer.count, &request);
+  mq_request request = new_request(self);
+  mq_readiness idle = {.is_idle = true, .claimed = self->claimer.count};
+  mq_wakeups_arm(&self->wakeups, &self->worker, idle, &(mq_alarm){.now = mq_now()}, &request);
   return send_request(L, self, &request);
 }
 
-/* The lock is forgotten in any case, since a session that has ended took it along. */
+/* The locks are forgotten in any case, since a session that has ended took them along. */
 static int disarm(lua_State *L) {
   driver *self = check_driver(L);
   mq_request request = new_request(self);
   if (PQtransactionStatus(self->handle->connection.pg) == PQTRANS_IDLE)
-    mq_wakeups_disarm(&self->wakeups, &request);
-  self->wakeups.lock = 0;
+    mq_wakeups_disarm(&self->wakeups, false, &request);
+  mq_buffer_free(&self->wakeups.locks);
+  self->wakeups.is_outdated = true; /* the next wait may be for other types */
   return send_request(L, self, &request);
 }
 
@@ -244,9 +249,9 @@ static int status(lua_State *L) {
   const mq_wakeups *wakeups = &self->wakeups;
   double poll_at = mq_wakeups_poll_at(wakeups, mq_now());
   lua_createtable(L, 0, 5);
-  set_number(L, "due_at", self->claimer.wake_at);
+  set_number(L, "due_at", wakeups->has_work ? 0 : fmin(self->claimer.wake_at, poll_at));
   set_number(L, "sweep_at", self->upkeep.sweep_at);
-  set_number(L, "arm_at", wakeups->lock || poll_at < MQ_NEVER ? poll_at : wakeups->arm_at);
+  set_number(L, "arm_at", fmax(wakeups->arm_at, wakeups->flood_ends));
   lua_pushboolean(L, self->claimer.is_drained);
   lua_setfield(L, -2, "is_drained");
   lua_pushboolean(L, self->upkeep.has_more);

@@ -1,6 +1,15 @@
 #include "queue/wakeups.h"
 
-static const double ARM_IF_COVERED = 1, DISARM_AFTER = 0.1;
+#include <stdlib.h>
+
+/* Seconds. A worker that dies gives up its locks without a word, so the others keep asking. */
+static const double ARM_IF_COVERED = 1;
+
+/* Seconds until a leader steps down: if it can't take a task, and if it only has some running. */
+static const double DISARM_IF_FULL = 0.005, DISARM_IF_AT_WORK = 0.1;
+
+/* Seconds that a worker waits before it arms, times its load. So the idlest comes first. */
+static const double DEFERENCE = 0.01;
 
 /* A commit can hang, as on an absent standby. So the pause between tries for a lock is this share
  * of the time for which they have been fruitless. */
@@ -9,22 +18,41 @@ static const double PAUSE_SHARE = 0.25, SHORTEST_PAUSE = 0.002, LONGEST_PAUSE = 
 /* When producers notify faster than FLOOD in a FLOOD_WINDOW, polling is cheaper for everybody. */
 static const double FLOOD = 50, FLOOD_WINDOW = 0.05, FLOOD_TIME = 0.25, FLOOD_POLL = 0.004;
 
-static void note_work(mq_wakeups *self) {
+static bool serves(const mq_buffer *hashes, long hash) {
+  if (hash == 0 || !hashes->data) return true;
+  for (mq_slice rest = mq_binary_array(mq_buffer_slice(hashes)); rest.length;)
+    if (mq_binary_integer(mq_binary_item(&rest)) == hash) return true;
+  return false;
+}
+
+void mq_wakeups_note(mq_wakeups *self, const char *payload) {
   double now = mq_now();
   if (now - self->counted_since > FLOOD_WINDOW) {
     self->counted_since = now;
     self->count = 0;
   }
   if (++self->count > FLOOD) self->flood_ends = now + FLOOD_TIME;
-  if (self->is_covered) self->arm_at = 0; /* a worker that disarms notifies too */
-  self->has_work = true;
+
+  bool is_backlog = !strcmp(payload, "backlog");
+  if (is_backlog || !strcmp(payload, "vacancy")) {
+    self->has_work |= is_backlog;
+    if (self->arm_at == MQ_NEVER) return; /* it relies on nobody */
+    self->is_armed = false;
+    self->arm_at = now;
+    return;
+  }
+  char *queue = NULL;
+  long type = strtol(payload, &queue, 10);
+  if (self->locks.data && serves(&self->types, type) &&
+      serves(&self->queues, strtol(queue, NULL, 10)))
+    self->has_work = self->was_woken = true;
 }
 
 void mq_wakeups_read(mq_wakeups *self, PGconn *pg) {
   for (PGnotify *next; (next = PQnotifies(pg)); PQfreemem(next)) {
     if (!self) continue;
     if (!strcmp(next->relname, "moonq_wake"))
-      note_work(self);
+      mq_wakeups_note(self, next->extra);
     else if (!strcmp(next->relname, "moonq_stop"))
       self->has_cancels = true;
     else
@@ -36,48 +64,83 @@ double mq_wakeups_poll_at(const mq_wakeups *self, double now) {
   return now < self->flood_ends ? now + FLOOD_POLL : MQ_NEVER;
 }
 
-/* Whatever committed before the lock was taken did not notify, so the worker looks once more. */
+static void keep(mq_buffer *buffer, const mq_reply *reply, const char *column) {
+  mq_buffer_free(buffer);
+  mq_buffer_set(buffer, mq_reply_column(reply, column));
+}
+
+/* Whatever committed before its flag was raised did not notify, so a leader looks once more. */
 static void on_armed(void *wakeups, const mq_reply *reply) {
   mq_wakeups *self = wakeups;
   if (reply->error) return;
-  mq_slice lock = mq_reply_column(reply, "lock");
-  bool was_covered = self->is_covered;
-  self->lock = (int)mq_binary_integer(lock);
-  self->is_covered = lock.data && !self->lock;
+  bool has_gained = mq_reply_column(reply, "locks").length > self->locks.length;
+  keep(&self->locks, reply, "locks");
+  keep(&self->types, reply, "type_hashes");
+  keep(&self->queues, reply, "queue_hashes");
+  self->has_work |= has_gained || (self->locks.data && !self->is_armed);
+  self->is_armed = !mq_reply_integer(reply, "is_kept_out");
   double now = mq_now();
-  if (lock.data || self->kept_out_since == 0) self->kept_out_since = lock.data ? 0 : now;
-  double pause =
-      fmin(fmax((now - self->kept_out_since) * PAUSE_SHARE, SHORTEST_PAUSE), LONGEST_PAUSE);
-  self->arm_at = now + (lock.data ? ARM_IF_COVERED : pause);
-  self->has_work |= !was_covered || !self->is_covered;
+  if (self->is_armed) {
+    self->kept_out_since = 0;
+    self->arm_at = mq_reply_integer(reply, "is_covered") ? now + ARM_IF_COVERED : MQ_NEVER;
+    return;
+  }
+  if (self->kept_out_since == 0) self->kept_out_since = now;
+  self->arm_at =
+      now + fmin(fmax((now - self->kept_out_since) * PAUSE_SHARE, SHORTEST_PAUSE), LONGEST_PAUSE);
 }
 
 static void on_disarmed(void *wakeups, const mq_reply *reply) {
-  if (!reply->error) ((mq_wakeups *)wakeups)->lock = 0;
+  mq_wakeups *self = wakeups;
+  if (reply->error) return;
+  mq_buffer_free(&self->locks);
+  self->is_armed = self->was_woken = false;
+  self->busy_since = 0;
+  self->arm_at = mq_now();
 }
 
-void mq_wakeups_disarm(mq_wakeups *self, mq_request *request) {
-  self->arm_at = 0;
-  self->is_covered = false;
-  if (!self->lock) return;
+void mq_wakeups_disarm(mq_wakeups *self, bool has_backlog, mq_request *request) {
+  if (!self->locks.data) return;
   request->callback = (mq_callback){on_disarmed, self};
-  mq_add_statement(request, "select moonq._disarm($1)");
-  mq_add_int4(request, self->lock);
+  mq_add_statement(request, "select moonq._disarm($1, $2)");
+  mq_add_bytes(request, mq_buffer_slice(&self->locks));
+  mq_add_boolean(request, has_backlog);
 }
 
-void mq_wakeups_arm(mq_wakeups *self, mq_alarm *alarm, bool is_idle, uint64_t claimed,
-                    mq_request *request) {
-  if (claimed != self->claimed) self->kept_out_since = 0;
-  self->claimed = claimed;
-  bool is_flooded = alarm->now < self->flood_ends;
-  if (is_flooded || !is_idle) {
-    self->disarm_at = fmin(self->disarm_at, alarm->now + DISARM_AFTER);
-    if (is_flooded || !self->lock || mq_is_due(alarm, self->disarm_at))
-      mq_wakeups_disarm(self, request);
+static bool should_step_down(mq_wakeups *self, mq_readiness readiness, mq_alarm *alarm) {
+  if (self->is_outdated || alarm->now < self->flood_ends) return true;
+  if (readiness.is_idle && !(readiness.load > 0 && self->was_woken)) {
+    self->busy_since = 0;
+    return false;
+  }
+  if (self->busy_since == 0) self->busy_since = alarm->now;
+  double patience = readiness.is_idle ? DISARM_IF_AT_WORK : DISARM_IF_FULL;
+  return mq_is_due(alarm, self->busy_since + patience);
+}
+
+void mq_wakeups_arm(mq_wakeups *self, const mq_worker *worker, mq_readiness readiness,
+                    mq_alarm *alarm, mq_request *request) {
+  if (readiness.claimed != self->claimed) self->kept_out_since = 0;
+  self->claimed = readiness.claimed;
+  if (self->locks.data && should_step_down(self, readiness, alarm)) {
+    mq_wakeups_disarm(self, readiness.has_backlog, request);
     return;
   }
-  self->disarm_at = MQ_NEVER;
-  if (self->lock || !mq_is_due(alarm, self->arm_at)) return;
+  if (self->is_outdated) self->arm_at = 0;
+  self->is_outdated = false;
+  if (!readiness.is_idle ||
+      !mq_is_due(alarm, fmax(self->arm_at, self->flood_ends) + readiness.load * DEFERENCE))
+    return;
   request->callback = (mq_callback){on_armed, self};
-  mq_add_statement(request, "select moonq._arm() as lock");
+  mq_add_statement(request, "select * from moonq._arm($1, $2, $3)");
+  mq_add_bytes(request, mq_buffer_slice(&worker->types));
+  mq_add_bytes(request, mq_buffer_slice(&worker->queues));
+  mq_add_bytes(request, mq_buffer_slice(&self->locks));
+}
+
+void mq_wakeups_reset(mq_wakeups *self) {
+  mq_buffer_free(&self->locks);
+  mq_buffer_free(&self->types);
+  mq_buffer_free(&self->queues);
+  *self = (mq_wakeups){.locks = self->locks, .types = self->types, .queues = self->queues};
 }

@@ -1,20 +1,26 @@
 /* Notifications of new and cancelled tasks. They only make those prompt: polling finds them anyway.
  *
- * Producers notify only while some worker holds one of a few advisory locks, which says that it is
- * idle. Taking one is called arming: see sql/functions/waiting/waking.sql. */
+ * Producers notify only while an idle worker holds advisory locks that ask for it. Taking those is
+ * called arming: see sql/functions/waiting/waking.sql. Among workers that serve the same tasks only
+ * one gets them, and that leader alone claims when it is notified. It steps down when it is full, or
+ * has been at work for a while, and the worker with the least to do takes its place. */
 #pragma once
 
 #include "base/clock.h"
 #include "pg/request.h"
+#include "queue/worker.h"
 
-/* It is about one session, and is zeroed when that ends. */
+/* It is about one session, and is reset when that ends. */
 typedef struct {
-  int lock;        /* that it holds, or 0 */
-  bool is_covered; /* other idle workers hold all the locks, which does as well */
+  mq_buffer locks;         /* a binary array; null unless it leads */
+  mq_buffer types, queues; /* binary arrays of the hashes that it serves; null for all */
+  bool is_armed;           /* as of the last try, every lock that it needs had a holder */
+  bool is_outdated;        /* it no longer serves what it armed for; for the driver to set */
+  bool was_woken;          /* since it came to lead */
   double arm_at;
   double kept_out_since; /* by committing producers, with no task claimed meanwhile; or 0 */
   uint64_t claimed;
-  double disarm_at;
+  double busy_since; /* or 0 */
   double flood_ends;
   double counted_since;
   int count;
@@ -25,16 +31,29 @@ typedef struct {
   bool has_other;   /* a notification came on some other channel */
 } mq_wakeups;
 
+/* How a worker stands towards new tasks. */
+typedef struct {
+  bool is_idle;     /* it could start one now */
+  bool has_backlog; /* its last claim left due tasks behind */
+  double load;      /* the share of its slots that are in use */
+  uint64_t claimed; /* tasks, ever */
+} mq_readiness;
+
 /* Takes in the notifications that the connection has received. Given NULL, it discards them. */
 void mq_wakeups_read(mq_wakeups *self, PGconn *pg);
 
-/* Arms an idle worker, or disarms one that has been busy for a while, if either is due.
- * `claimed` counts the tasks that the worker has ever claimed. */
-void mq_wakeups_arm(mq_wakeups *self, mq_alarm *alarm, bool is_idle, uint64_t claimed,
-                    mq_request *request);
+/* Takes in one from the channel moonq_wake, which the driver has read itself. */
+void mq_wakeups_note(mq_wakeups *self, const char *payload);
 
-/* Gives up the lock now, if it has one. */
-void mq_wakeups_disarm(mq_wakeups *self, mq_request *request);
+/* Arms an idle worker, or disarms a busy one, if either is due. */
+void mq_wakeups_arm(mq_wakeups *self, const mq_worker *worker, mq_readiness readiness,
+                    mq_alarm *alarm, mq_request *request);
+
+/* Gives up its locks now, if it has any. */
+void mq_wakeups_disarm(mq_wakeups *self, bool has_backlog, mq_request *request);
 
 /* When to look for tasks unasked, because it has disarmed under a flood of notifications. */
 double mq_wakeups_poll_at(const mq_wakeups *self, double now);
+
+/* Forgets the session, and frees its buffers. */
+void mq_wakeups_reset(mq_wakeups *self);

@@ -5,51 +5,6 @@ before_each(function()
   s = scene.new()
 end)
 
-describe("no wake-up is missed", function()
-  local function start_hosts(count)
-    local workers = {}
-    for i = 1, count do
-      workers[i] = s:start(
-        { ["type" .. i] = scene.EMPTY, ["held" .. i] = scene.HELD },
-        "--poll",
-        "1h",
-        "--concurrency",
-        1
-      )
-      s:await_idle(i)
-    end
-    return workers
-  end
-
-  it("by six idle hosts that serve different types", function()
-    start_hosts(6)
-    for round = 1, 120 do
-      s:await(s:enqueue("type" .. round * 5 % 6 + 1), "done")
-    end
-  end)
-
-  it("by an idle host, when those that had asked for wake-ups get busy or die", function()
-    local workers = start_hosts(5)
-    for i = 1, 4 do
-      s:enqueue("held" .. i)
-    end
-    s:await_notes("began", 4)
-    s:await(s:enqueue "type5", "done")
-    s:open "end"
-    s:settle()
-    for i = 2, 5 do
-      workers[i]:signal "KILL"
-    end
-    s:await(s:enqueue "type1", "done")
-  end)
-
-  it("at the end of a flood of single commits", function()
-    start_hosts(2)
-    s.db:psql(("select moonq.enqueue('type1');\n"):rep(1000) .. "select moonq.enqueue('type2')")
-    assert.equal("done 1: 1001", s:settle())
-  end)
-end)
-
 describe("with a backlog of quick tasks", function()
   -- The backlog lasts until the spec ends: each task goes to the back of the queue again.
   local QUICK = [[return function(task)

@@ -170,13 +170,16 @@ function Scene:await_death(pid)
   end)
 end
 
--- Until that many hosts have asked to be woken, as far as there are locks for that.
+-- Until that many hosts listen, and each group that serves the same tasks has its leader.
 function Scene:await_idle(hosts)
   self:await_value(hosts, "select count(*) from moonq._workers where listening")
-  local armed = [[
-    select count(*) from pg_locks join pg_database d on d.oid = database
-    where datname = current_database() and locktype = 'advisory' and mode = 'ExclusiveLock']]
-  self:await_value(math.min(hosts, 4), armed)
+  local has_leaders = [[
+    select count(*) = (
+      select count(distinct (array(select unnest(types) order by 1), queues))
+      from moonq._workers where listening
+    ) from pg_locks join pg_database d on d.oid = database
+    where datname = current_database() and locktype = 'advisory' and objid::int < 0]]
+  self:await_value(true, has_leaders)
 end
 
 return scene

@@ -1,69 +1,115 @@
 -- Waking idle workers.
 --
 -- NOTIFY holds a cluster-wide lock through commit, which would put all producers in single file.
--- So they notify only when a worker is idle. An idle worker holds one of four advisory locks, and
--- a producer tries to share all four as it commits. If it can't, somebody is idle and it notifies.
--- If it can, no worker gets a lock until the commit is over, and a worker always looks once more
--- after getting one. A notification reaches every worker, whatever types each serves.
+-- So they notify only when an idle worker serves their task's type. That worker says so by holding
+-- advisory locks, called flags, which a producer tries to share as it commits. If it can't, it
+-- notifies. If it can, no worker gets the flag until the commit is over, and a worker always looks
+-- once more after getting one.
+--
+-- Of the idle workers that serve the same types and queues, one more lock makes one the leader.
+-- Only it holds flags and answers notifications. See core/queue/wakeups.h for when it steps down.
 
--- The first key of every advisory lock: "moon". The second is 0 for migrations, 1 for limits,
--- 2 for declarations, 10 to 13 for idle workers, and 64 to 127 for reviews.
+-- The first key of every advisory lock: "moon". sql/README.md lists the second keys.
 create or replace function moonq._lock_space() returns integer
 language sql immutable as 'select 1836019566';
 
--- Only for transactions that are about to commit: until they do, idle workers have to poll.
-create or replace function moonq._wake() returns void
+-- Flag 10 stands for any idle worker, and 11 for one that serves every type. Types share the rest,
+-- so that they can't fill the server's table of locks.
+create or replace function moonq._flag(type text) returns integer
+language sql immutable as $$ select 1024 + (hashtext(type) & 1023) $$;
+
+create or replace function moonq._is_raised(flag integer) returns boolean
+language sql as $$ select not pg_try_advisory_xact_lock_shared(moonq._lock_space(), flag) $$;
+
+-- Sends the hashes of the type and the queue of each turn that this transaction has added. A hash
+-- of 0, or none, stands for all.
+-- Entry point: trigger
+create or replace function moonq._notify_of_turns() returns void
 language plpgsql as $$
+begin
+  perform pg_notify('moonq_wake', case when nth = 100 then ''
+    else coalesce(hashtext(type), 0) || ' ' || coalesce(hashtext(queue), 0) end)
+  from (
+    select type, queue, row_number() over (rows current row) as nth from moonq._turns
+    where +list <= 2 and author = pg_current_xact_id_if_assigned() limit 100
+  ) t
+  where nth = 100 or type is null or moonq._is_raised(moonq._flag(type)) or moonq._is_raised(11);
+end $$;
+
+-- Only for transactions that are about to commit: until they do, idle workers have to poll.
+-- `for_all` says that there may be work which no new turn points at.
+create or replace function moonq._wake(for_all boolean default false) returns void
+language plpgsql as $$
+declare
+  ignored text; -- unlike PERFORM, an assignment starts no executor
 begin
   -- A prepared transaction may not notify, and would keep the locks. Polling finds its tasks.
   if current_setting('max_prepared_transactions') <> '0'
-    and current_query() ~* 'prepare\s+transaction'
+    and current_query() ~* 'prepare\s+transaction' or not moonq._is_raised(10)
   then
     return;
   end if;
-  for slot in 10..13 loop
-    if not pg_try_advisory_xact_lock_shared(moonq._lock_space(), slot) then
-      notify moonq_wake;
-      return;
-    end if;
-  end loop;
+  -- Serializable producers that read the turns would fail each other's commits.
+  ignored := case when for_all or current_setting('transaction_isolation') = 'serializable'
+    then pg_notify('moonq_wake', '') else moonq._notify_of_turns() end;
 end $$;
 
--- Asks for notifications, on a listener's connection. Returns the lock that it took, 0 if other
--- idle workers hold them all, or null if producers are committing and it should try again.
+create or replace function moonq._hashes(names text[]) returns integer[]
+language sql immutable strict as $$ select array(select hashtext(unnest(names)) order by 1) $$;
+
+-- Asks for notifications, on a listener's connection. `locks` are those that it holds, and stay
+-- null unless it leads. It `is_covered` if it relies on another worker's lock, and `is_kept_out` if
+-- committing producers share one of its flags. In either case it should ask again.
 -- Entry point: worker
-create or replace function moonq._arm() returns integer
-language plpgsql as $$
+create or replace function moonq._arm(
+  types text[], queues text[], inout locks integer[], out is_covered boolean,
+  out is_kept_out boolean, out type_hashes integer[], out queue_hashes integer[]
+) language plpgsql as $$
+declare
+  lead integer;
 begin
-  for slot in 10..13 loop
-    if pg_try_advisory_lock(moonq._lock_space(), slot) then
-      return slot;
-    end if;
-  end loop;
-  return case when not pg_try_advisory_xact_lock_shared(moonq._lock_space(), 13) then 0 end;
+  type_hashes := moonq._hashes(types);
+  queue_hashes := moonq._hashes(queues);
+  lead := hashtext((type_hashes, queue_hashes)::text) | (1 << 31);
+  if locks is null and not pg_try_advisory_lock(moonq._lock_space(), lead) then
+    is_covered := true;
+    return;
+  end if;
+  select coalesce(locks, array[lead]) || array_agg(flag) filter (where is_taken),
+    bool_or(not is_taken), bool_or(not is_taken and not moonq._is_raised(flag))
+  into locks, is_covered, is_kept_out from (
+    select flag, pg_try_advisory_lock(moonq._lock_space(), flag) as is_taken from (
+      select 10 union select 11 where types is null union select moonq._flag(unnest(types))
+      except select unnest(locks)
+    ) wanted (flag) offset 0
+  ) tried;
 end $$;
 
+-- The workers that relied on these locks then ask for them. If this one `has_backlog`, tasks that
+-- it has no room for, they all claim as well.
 -- Entry point: worker
-create or replace function moonq._disarm(slot integer) returns void
+create or replace function moonq._disarm(locks integer[], has_backlog boolean) returns void
 language plpgsql as $$
 begin
-  perform pg_advisory_unlock(moonq._lock_space(), slot);
-  notify moonq_wake; -- any worker that relied on this lock now takes one of its own
+  perform pg_advisory_unlock(moonq._lock_space(), unnest(locks));
+  perform pg_notify('moonq_wake', case when has_backlog then 'backlog' else 'vacancy' end);
 end $$;
 
 -- The trigger's argument is its setting. Only a transaction that has left reviews looks for them.
+-- Reviews that are left over are work without a turn, as is a debounced task that a claim has
+-- passed over while it was locked.
 create or replace function moonq._at_commit() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
+  for_all boolean := tg_op = 'UPDATE';
   ignored text;
 begin
   if tg_table_name = '_reviews' then
-    perform moonq._resolve_own();
+    for_all := moonq._resolve_own();
   elsif tg_table_name = '_repeats' then
     perform moonq._apply_repeats();
   end if;
-  -- Unlike PERFORM, an assignment starts no executor.
-  ignored := moonq._wake();
+  ignored := moonq._wake(for_all);
   ignored := set_config(tg_argv[0], '', true);
   return null;
 end $$;

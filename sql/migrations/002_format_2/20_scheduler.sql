@@ -6,7 +6,7 @@ drop function if exists moonq._notes, moonq._park, moonq._park_refused, moonq._r
   moonq._most_passed, moonq._back, moonq._limits_on, moonq._bucket, moonq._count_running,
   moonq._room, moonq._last_start, moonq._opens_at, moonq._admit, moonq._count_starts,
   moonq._limits_changed, moonq._vacate, moonq._turn_away, moonq._take_back, moonq._expire,
-  moonq._adopt_finished, moonq._beat, moonq._check_lease;
+  moonq._adopt_finished, moonq._beat, moonq._check_lease, moonq._wake, moonq._arm, moonq._disarm;
 drop procedure if exists moonq._sweep;
 
 drop index moonq._tasks_pending, moonq._tasks_limited, moonq._tasks_back;

@@ -47,6 +47,7 @@ void mq_database_serve(mq_database *self, const mq_handlers *handlers) {
     mq_array_add_integer(&self->worker.attempts, handlers->types[i].max_attempts);
   }
   mq_claimer_rewind(&self->claimer);
+  self->listener.wakeups.is_outdated = true;
   self->lease.renew_at = 0;
   self->upkeep.sweep_at = mq_now() + FIRST_SWEEP;
 }
@@ -118,6 +119,7 @@ static void follow_lease_and_listener(mq_database *self, const mq_load *load) {
   }
   if (take(&self->lease.was_audited)) mq_claimer_rewind(claimer);
   log_rescued(self, &self->lease.forgotten, "whose outcome the database had lost");
+  wakeups->is_outdated |= self->is_stopping;
   if (take(&wakeups->has_work)) mq_claimer_wake(claimer);
   claimer->wake_at = fmin(claimer->wake_at, mq_wakeups_poll_at(wakeups, self->alarm->now));
 
@@ -203,16 +205,26 @@ static void advance_lease(mq_database *self, const mq_load *load) {
   mq_link_send(&self->lease_link, &request);
 }
 
+/* A claim that awaits its reply counts as a task, so that a host whose claims hang steps down. */
+static mq_readiness readiness(const mq_database *self, const mq_load *load) {
+  const mq_claimer *claimer = &self->claimer;
+  int held = load->running + load->waiting;
+  bool has_room = held < load->concurrency && !claimer->has_more;
+  return (mq_readiness){.is_idle = has_room && mq_database_is_serving(self),
+                        .has_backlog = claimer->has_more,
+                        .load = (held + (claimer->lost_token != 0)) / (double)load->concurrency,
+                        .claimed = claimer->count};
+}
+
 void mq_database_advance(mq_database *self, mq_load *load, bool has_ready) {
   follow_outcomes(self);
   follow_lease_and_listener(self, load);
   load->unwritten = mq_recorder_unwritten(&self->recorder);
   load->unwritten_bytes = self->recorder.unsent.bytes + self->recorder.refused.bytes;
-  bool is_idle = mq_database_is_serving(self) && !self->claimer.has_more &&
-                 load->running + load->waiting < load->concurrency;
   advance_claims(self, load);
   advance_outcomes(self, has_ready);
-  mq_listener_advance(&self->listener, self->lease.demoted_at, is_idle, self->claimer.count);
+  mq_listener_advance(&self->listener, self->lease.demoted_at, &self->worker,
+                      readiness(self, load));
   advance_lease(self, load);
 }
 
@@ -221,6 +233,7 @@ void mq_database_close(mq_database *self) {
   mq_link_close(&self->claim_link);
   mq_link_close(&self->outcome_link);
   mq_link_close(&self->listener.link);
+  mq_wakeups_reset(&self->listener.wakeups);
   mq_claimer_free(&self->claimer);
   mq_worker_free(&self->worker);
 }

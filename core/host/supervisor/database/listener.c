@@ -96,13 +96,14 @@ static void on_listening(void *listener, const mq_reply *reply) {
   if (!reply->error) ((mq_listener *)listener)->stage++;
 }
 
-void mq_listener_advance(mq_listener *self, double demoted_at, bool is_idle, uint64_t claimed) {
+void mq_listener_advance(mq_listener *self, double demoted_at, const mq_worker *worker,
+                         mq_readiness readiness) {
   if (!mq_link_advance(&self->link, demoted_at)) return;
   if (self->opened_at != self->link.opened_at) {
     self->opened_at = self->link.opened_at;
     self->stage = MQ_PROBING;
     self->probes = 0;
-    self->wakeups = (mq_wakeups){0};
+    mq_wakeups_reset(&self->wakeups);
     self->test_at = 0;
     self->test_deadline = MQ_NEVER;
   }
@@ -116,7 +117,7 @@ void mq_listener_advance(mq_listener *self, double demoted_at, bool is_idle, uin
     mq_add_statement(&request, "listen moonq_wake");
     mq_add_statement(&request, "listen moonq_stop");
   } else if (self->stage == MQ_LISTENING) {
-    mq_wakeups_arm(&self->wakeups, self->link.alarm, is_idle, claimed, &request);
+    mq_wakeups_arm(&self->wakeups, worker, readiness, self->link.alarm, &request);
   }
   mq_link_send(&self->link, &request);
 }

@@ -40,4 +40,5 @@ bool mq_listener_judge(mq_listener *self);
 bool mq_listener_test(mq_listener *self, mq_request *request);
 
 /* The last two are for mq_wakeups_arm. */
-void mq_listener_advance(mq_listener *self, double demoted_at, bool is_idle, uint64_t claimed);
+void mq_listener_advance(mq_listener *self, double demoted_at, const mq_worker *worker,
+                         mq_readiness readiness);

@@ -167,18 +167,22 @@ function Driver:listen_and_take(wanted, deadline)
       return self.core:disarm() and pcall(db.finish, db)
     end,
   })
+  local payload, poll_at = nil, 0
   while true do
     if listener.hears then
-      self:request("arm")
+      self:request("arm", payload)
     end
-    local claims = self:take(wanted)
-    if claims[1] or core.now() >= deadline or db.opened_at ~= opened_at then
-      return claims
+    poll_at = math.min(poll_at, self.core:status().due_at)
+    if not payload or core.now() >= poll_at then
+      local claims = self:take(wanted)
+      if claims[1] or core.now() >= deadline or db.opened_at ~= opened_at then
+        return claims
+      end
+      local status = self.core:status()
+      poll_at = math.min(status.due_at, status.sweep_at, core.now() + POLL, deadline)
     end
-    local status = self.core:status()
-    local arm_at = listener.hears and status.arm_at or math.huge
-    local wake_at = math.min(status.due_at, status.sweep_at, arm_at, deadline)
-    db:notification(math.min(wake_at - core.now(), POLL))
+    local arm_at = listener.hears and self.core:status().arm_at or math.huge
+    payload = db:notification(math.min(poll_at, arm_at) - core.now())
   end
 end
 

@@ -1,0 +1,219 @@
+-- Who is told of a new task. These hosts poll once an hour, so only a notification starts one.
+local cleanup = require "spec.support.cleanup"
+local database = require "spec.support.database"
+local host = require "spec.support.host"
+local meter = require "spec.support.meter"
+local process = require "spec.support.process"
+local scene = require "spec.support.scene"
+local scratch = require "spec.support.scratch"
+local source = require "moonq.internal.queue.source"
+
+local s
+before_each(function()
+  s = scene.new()
+end)
+
+describe("no wake-up is missed", function()
+  local function start_hosts(count)
+    local workers = {}
+    for i = 1, count do
+      workers[i] = s:start(
+        { ["type" .. i] = scene.EMPTY, ["held" .. i] = scene.HELD },
+        "--poll",
+        "1h",
+        "--concurrency",
+        1
+      )
+      s:await_idle(i)
+    end
+    return workers
+  end
+
+  it("by six idle hosts that serve different types", function()
+    start_hosts(6)
+    for round = 1, 120 do
+      s:await(s:enqueue("type" .. round * 5 % 6 + 1), "done")
+    end
+  end)
+
+  it("by an idle host, when those that had asked for wake-ups get busy or die", function()
+    local workers = start_hosts(5)
+    for i = 1, 4 do
+      s:enqueue("held" .. i)
+    end
+    s:await_notes("began", 4)
+    s:await(s:enqueue "type5", "done")
+    s:open "end"
+    s:settle()
+    for i = 2, 5 do
+      workers[i]:signal "KILL"
+    end
+    s:await(s:enqueue "type1", "done")
+  end)
+
+  it("at the end of a flood of single commits", function()
+    start_hosts(2)
+    s.db:psql(("select moonq.enqueue('type1');\n"):rep(1000) .. "select moonq.enqueue('type2')")
+    assert.equal("done 1: 1001", s:settle())
+  end)
+end)
+
+describe("among hosts that serve the same tasks", function()
+  local BUSY_HOSTS = "select count(distinct _worker) from moonq.tasks where status = 'running'"
+
+  local function start_hosts(count, concurrency)
+    local workers = {}
+    for i = 1, count do
+      workers[i] = s:start({ feed = scene.HELD }, "--poll", "1h", "--concurrency", concurrency)
+      s:await_idle(i)
+    end
+    return workers
+  end
+
+  it("a burst that is too much for one reaches them all", function()
+    start_hosts(4, 2)
+    s:enqueue_series("feed", 8)
+    s:await_notes("began", 8)
+  end)
+
+  it("single tasks go on to the next when one is full", function()
+    start_hosts(4, 1)
+    for count = 1, 4 do
+      s:enqueue "feed"
+      s:await_notes("began", count)
+    end
+  end)
+
+  it("slow tasks don't all go to one, though it has room", function()
+    start_hosts(2, 50)
+    local LEADER = "select pid from pg_locks where locktype = 'advisory' and objid::int < 0"
+      .. " and database = (select oid from pg_database where datname = current_database())"
+    local first = s:value(LEADER)
+    s:enqueue "feed"
+    s:await_value(true, ("select (%s) <> %d"):format(LEADER, first))
+    s:enqueue "feed"
+    s:await_value(2, BUSY_HOSTS)
+  end)
+
+  for _, signal in ipairs { "TERM", "KILL" } do
+    it("another takes over from one that gets a " .. signal, function()
+      local first = start_hosts(2, 1)[1]
+      first:signal(signal)
+      first:wait()
+      s:await(s:enqueue "feed", "running")
+    end)
+  end
+end)
+
+it("a host that has reloaded is told of its new types", function()
+  local directory = host.directory { feed = scene.EMPTY }
+  local worker = host.start(s.db, directory, "--poll", "1h")
+  s:await_idle(1)
+  scratch.write(directory .. "/wash.lua", scene.EMPTY)
+  worker:signal "HUP"
+  for _ = 1, 3 do
+    s:await(s:enqueue "wash", "done")
+  end
+end)
+
+describe("a commit notifies", function()
+  -- Notifications keep their order, so whatever `sql` sends comes before the last one.
+  local function notifies(sql)
+    local db = source.borrow(host.connect(s.db))
+    local _ <close> = db:listen "moonq_wake"
+    s.q:query(sql)
+    s.q:query "notify moonq_wake, 'last'"
+    return assert(db:notification(20)) ~= "last"
+  end
+
+  before_each(function()
+    s:start({ feed = scene.EMPTY }, "--poll", "1h")
+    s:await_idle(1)
+  end)
+
+  it("for a type that an idle host serves", function()
+    assert.is_true(notifies "select moonq.enqueue('unserved'), moonq.enqueue('feed')")
+  end)
+
+  it("not for a type that nobody serves, however its task comes to be pending", function()
+    assert.is_false(notifies "insert into moonq.tasks (type) values ('unserved'), ('other')")
+    assert.is_false(notifies "select moonq.enqueue('unserved', serial_key => 'k', delay => '1h')")
+    assert.is_false(notifies "select moonq.enqueue('unserved', limit_key => 'acme')")
+  end)
+
+  it("not for a task that has to wait for another", function()
+    assert.is_false(notifies "select moonq.enqueue('feed', after => array[moonq.enqueue('other')])")
+  end)
+
+  it("for a served type behind hundreds of other lanes", function()
+    s.q:query [[
+      insert into moonq.tasks (type) select 'other' || n from generate_series(1, 300) n;
+      insert into moonq.tasks (type) values ('feed')]]
+    s:await_value("done", "select status from moonq.tasks where type = 'feed'")
+  end)
+end)
+
+it("serializable producers don't fail each other while a host is idle", function()
+  s:start({ feed = scene.EMPTY }, "--poll", "1h")
+  s:await_idle(1)
+  local ENQUEUE = [[
+    set transaction isolation level serializable;
+    select moonq.enqueue('feed');
+    set constraints all immediate]]
+  for _, producer in ipairs { s:transaction(ENQUEUE), s:transaction(ENQUEUE) } do
+    producer:query "commit"
+  end
+  assert.equal("done 1: 2", s:settle())
+end)
+
+describe("a new task costs no more claims with ten times the idle", function()
+  local TASKS = 30
+  local server
+
+  setup(function()
+    server = meter.start_cluster()
+  end)
+
+  -- `start(m, n)` starts the nth worker. The first of them serves the queue "q1".
+  local function expect_flat(start)
+    meter.expect_flat(2, function(size)
+      local _ <close> = cleanup.scope()
+      s = scene.new(database.create { cluster = server })
+      local m = meter.new(s.db)
+      for n = 1, size do
+        start(m, n)
+      end
+      m:reset()
+      for _ = 1, TASKS do
+        s:await(s:enqueue("feed", {}, { queue = "q1" }), "done")
+      end
+      return m:read("call moonq._claim%").statements
+    end)
+  end
+
+  local function start_host(m, n, ...)
+    s:via(m):start({ feed = scene.EMPTY }, "--poll", "1h", "--concurrency", 2, ...)
+    s:await_idle(n)
+  end
+
+  it("hosts", function()
+    expect_flat(start_host)
+  end)
+
+  it("hosts that each have a queue", function()
+    expect_flat(function(m, n)
+      start_host(m, n, "--queue", "q" .. n)
+    end)
+  end)
+
+  it("workers that use the module", function()
+    local WORKER = [[
+      local q = require("moonq").connect(%q)
+      q:claim { types = "feed" }
+      print "ready" io.stdout:flush()
+      while true do q:claim { types = "feed", wait = 3600 }:complete() end]]
+    expect_flat(function(m)
+      process.spawn({ process.LUA, "-e", WORKER:format(m.url) }):wait_for "ready"
+    end)
+  end)
+end)
