@@ -31,6 +31,12 @@ static inline mq_slice mq_binary_item(mq_slice *rest) {
   return length < 0 ? (mq_slice){NULL, 0} : mq_slice_take(rest, (size_t)length);
 }
 
+/* Takes a field of a record: its type, which the caller knows, and then an item. */
+static inline mq_slice mq_binary_field(mq_slice *rest) {
+  mq_slice_take(rest, 4);
+  return mq_binary_item(rest);
+}
+
 /* The items of a one-dimensional array. */
 static inline mq_slice mq_binary_array(mq_slice array) {
   mq_slice_take(&array, 20);

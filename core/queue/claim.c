@@ -42,40 +42,49 @@ static void read_tasks(mq_claimer *self, mq_slice records) {
   if (self->claimed.count) self->task_bytes = (double)self->claimed.bytes / self->claimed.count;
 }
 
+/* A moonq._reply, but for its cursor and tasks. */
+typedef struct {
+  bool is_read;
+  bool has_more;
+  double next_due_in;
+} answer;
+
 /* After any error the claim stays lost: even the server's own may have come after the commit. */
-static bool read_reply(mq_claimer *self, const mq_reply *reply, mq_buffer *cursor) {
+static answer read_reply(mq_claimer *self, const mq_reply *reply, mq_buffer *cursor) {
   if (reply->error) {
     self->was_fenced = reply->error->code == MQ_ERROR_FENCED;
     if (mq_error_is_timeout(reply->error)) self->most = fmax(self->wanted / 2.0, 1);
     mq_claimer_rewind(self);
-    return false;
+    return (answer){.is_read = false};
   }
   self->most = fmin(self->most * REGROWTH, INT32_MAX);
-  read_tasks(self, mq_reply_column(reply, "records"));
-  mq_buffer_set(cursor, mq_reply_column(reply, "cursor"));
+  mq_slice fields = mq_reply_column(reply, "reply");
+  mq_slice_take(&fields, 4); /* their number */
+  mq_buffer_set(cursor, mq_binary_field(&fields));
+  read_tasks(self, mq_binary_field(&fields));
   if (!self->worker->out_of_memory || !*self->worker->out_of_memory) self->lost_token = 0;
-  return true;
+  bool has_more = mq_binary_integer(mq_binary_field(&fields));
+  return (answer){true, has_more, mq_binary_float(mq_binary_field(&fields), MQ_NEVER)};
 }
 
 static void on_topped_up(void *claimer, const mq_reply *reply) {
   mq_claimer *self = claimer;
   self->has_topped_up = true;
-  self->top_up_has_more =
-      read_reply(self, reply, &self->top_up_cursor) && mq_reply_integer(reply, "more");
+  self->top_up_has_more = read_reply(self, reply, &self->top_up_cursor).has_more;
 }
 
 static void on_claimed(void *claimer, const mq_reply *reply) {
   mq_claimer *self = claimer;
   if (!self->has_more) self->lowest_priority = INT32_MAX;
-  if (!read_reply(self, reply, &self->cursor)) return;
-  self->has_more = mq_reply_integer(reply, "more");
+  answer got = read_reply(self, reply, &self->cursor);
+  if (!got.is_read) return;
+  self->has_more = got.has_more;
   const mq_task *last = self->claimed.last;
   self->needs_slot = self->has_more && (last ? last->row.no_prefetch : !self->had_slot);
   self->is_exhausted = !self->has_more;
   self->claimed_at = mq_now();
   self->claim_time = self->claimed_at - self->asked_at;
-  double due_in = mq_binary_float(mq_reply_column(reply, "next_due_in"), MQ_NEVER);
-  self->wake_at = fmin(self->wake_at, self->claimed_at + due_in);
+  self->wake_at = fmin(self->wake_at, self->claimed_at + got.next_due_in);
 }
 
 void mq_claimer_claim(mq_claimer *self, const mq_claim *claim, mq_request *request) {
@@ -89,8 +98,8 @@ void mq_claimer_claim(mq_claimer *self, const mq_claim *claim, mq_request *reque
     self->wake_at = MQ_NEVER;
   }
   request->callback = (mq_callback){is_top_up ? on_topped_up : on_claimed, self};
-  mq_add_statement(request, "call moonq._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11,"
-                            " null, null, null)");
+  mq_add_statement(request,
+                   "call moonq._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, null)");
   mq_add_int8(request, mq_worker_lease_id(worker, self->token));
   mq_add_int8(request, self->token);
   if (is_top_up) {

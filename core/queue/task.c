@@ -3,10 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A field of a record is its type, which is known, and then an item. */
-static mq_slice field(mq_slice *rest) {
-  mq_slice_take(rest, 4);
-  return mq_binary_item(rest);
+/* A jsonb is the version of its format, and then its text. */
+static mq_slice json_field(mq_slice *rest) {
+  mq_slice json = mq_binary_field(rest);
+  if (json.length) mq_slice_take(&json, 1);
+  return json;
 }
 
 /* The fields are those that moonq._start sends. */
@@ -14,22 +15,22 @@ bool mq_task_row_read(mq_slice *records, mq_task_row *row) {
   enum { FIELDS = 15 };
   const char *start = records->data;
   if (mq_binary_integer(mq_slice_take(records, 4)) != FIELDS) return false;
-  mq_slice id = field(records);
+  mq_slice id = mq_binary_field(records);
   row->id = id.data;
-  row->scheduled_at = mq_binary_integer(field(records));
-  row->created_at = mq_binary_integer(field(records));
-  row->priority = (int32_t)mq_binary_integer(field(records));
-  row->attempt = (int32_t)mq_binary_integer(field(records));
-  row->max_attempts = (int32_t)mq_binary_integer(field(records));
-  row->no_prefetch = mq_binary_integer(field(records));
-  row->alone = mq_binary_integer(field(records));
-  row->parent_id = field(records);
-  row->type = field(records);
-  row->queue = field(records);
-  row->limit_key = field(records);
-  row->serial_key = field(records);
-  row->meta = field(records);
-  row->payload = field(records);
+  row->scheduled_at = mq_binary_integer(mq_binary_field(records));
+  row->created_at = mq_binary_integer(mq_binary_field(records));
+  row->priority = (int32_t)mq_binary_integer(mq_binary_field(records));
+  row->attempt = (int32_t)mq_binary_integer(mq_binary_field(records));
+  row->max_attempts = (int32_t)mq_binary_integer(mq_binary_field(records));
+  row->no_prefetch = mq_binary_integer(mq_binary_field(records));
+  row->alone = mq_binary_integer(mq_binary_field(records));
+  row->parent_id = mq_binary_field(records);
+  row->type = mq_binary_field(records);
+  row->queue = mq_binary_field(records);
+  row->limit_key = mq_binary_field(records);
+  row->serial_key = mq_binary_field(records);
+  row->meta = json_field(records);
+  row->payload = json_field(records);
   if (id.length != MQ_UUID_SIZE || (row->parent_id.data && row->parent_id.length != id.length) ||
       !row->type.data || !row->queue.data || !row->payload.data)
     return false;

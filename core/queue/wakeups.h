@@ -2,8 +2,8 @@
  *
  * Producers notify only while an idle worker holds advisory locks that ask for it. Taking those is
  * called arming: see sql/functions/waiting/waking.sql. Among workers that serve the same tasks only
- * one gets them, and that leader alone claims when it is notified. It steps down when it is full, or
- * has been at work for a while, and the worker with the least to do takes its place. */
+ * one gets them, and that leader alone claims when it is notified. It steps down when it is full,
+ * or has been at work for a while, and the worker with the least to do takes its place. */
 #pragma once
 
 #include "base/clock.h"

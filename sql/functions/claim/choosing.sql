@@ -2,12 +2,12 @@
 
 -- A lane's pending tasks in order, from its place on. Compression is guessed to save 16 times.
 create or replace function moonq._lane_tasks(lane moonq._lane, request moonq._request)
-returns table (ctid tid, run_at timestamptz, seq bigint, due bool, may_prefetch bool, size bigint)
+returns table (ctid tid, run_at timestamptz, seq bigint, due bool, may_prefetch bool, size float8)
 language sql stable as $$
   select t.ctid, t.run_at, t._seq, t.run_at <= request.moment,
     lane.is_quick and t._suspect is null and (t.expires_at <= request.safe_expiry) is not true
       and t.attempt < coalesce(t.max_attempts, lane.attempts) - 1,
-    pg_column_size(t.payload)::bigint << 4 * num_nonnulls(pg_column_compression(t.payload))
+    pg_column_size(t.payload) * (1 + 15 * num_nonnulls(pg_column_compression(t.payload)))::float8
   from moonq.tasks t
   where t.status = 'pending' and t.type = lane.type and t.queue = lane.queue
     and t.priority = lane.priority and coalesce(t.limit_key, '') = lane.tenant
@@ -26,8 +26,7 @@ create or replace function moonq._choose_in_order(
 declare
   sure integer;
 begin
-  select array_agg(ctid), array_agg(n), array_agg(may_prefetch), array_agg(size),
-    coalesce(sum(size), 0), array_agg(is_last)
+  select array_agg(ctid), array_agg(n), array_agg(may_prefetch), sum(size), array_agg(is_last)
   into choice from (
     select t.* from (
       select priority, array_agg(ordinality::int) as numbers,

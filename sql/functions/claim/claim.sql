@@ -1,16 +1,5 @@
 -- A claim: rounds of acting on the first turns, until it has enough tasks or no turn is left.
 
--- Acts on reminders, and moves the turns whose time has come to the lists of ready ones.
-create or replace function moonq._ready_turns(
-  turns moonq._turn[], request moonq._request, rank float8
-) returns tid[] language plpgsql as $$
-begin
-  perform moonq._review_buckets(array_agg(t), request.moment) from unnest(turns) t
-  where priority is null having count(*) > 0;
-  return (moonq._replace_turns(moonq._ranked_lanes_of(turns, request, rank), '{}', request)).locked
-  from unnest(turns) where priority is not null limit 1;
-end $$;
-
 -- `more` says that other tasks may be due, and `next_due_in` when the next is known to be.
 -- Entry point: worker
 create or replace function moonq._take(
@@ -56,11 +45,15 @@ begin
           (select place from unnest(turns) where priority is null limit 1),
           ((first.fair[1]).place.urgency, 'infinity', null, null)::moonq._place
         ) end) offset 0
-    ) ending (horizon), unnest(turns) t where t.place <= horizon group by horizon;
+    ) ending (horizon), unnest(turns[:reach + 1]) t where t.place <= horizon group by horizon;
     turns := round.turns;
     got := 0;
     if (turns[1]).list = 2 or (turns[1]).priority is null or round.is_unranked then
-      request.ignored := request.ignored || moonq._ready_turns(turns, request, cursor.rank);
+      -- These start nothing. Reminders are acted on, and other turns move to a list of ready ones.
+      perform moonq._review_buckets(turns, request.moment);
+      request.ignored := request.ignored || (
+        moonq._replace_turns(moonq._ranked_lanes_of(turns, request, cursor.rank), request, '{}')
+      ).ignored;
     else
       served := moonq._serve(
         case when (turns[1]).list = 1 then moonq._ranked_lanes_of(turns, request, cursor.rank)
@@ -71,12 +64,10 @@ begin
       got := coalesce(cardinality((served.started).ids), 0);
       records := coalesce(records || (served.started).records, records, (served.started).records);
       request := served.request;
-      request.slots := greatest(request.slots - got, 0);
       wanted := wanted - got;
       cursor.taken := cursor.taken + got;
       cursor.fair_lead := cursor.fair_lead + lead * got;
-      more := not served.are_spent or cardinality(turns) < cardinality(first.plain || first.fair)
-        or num_nonnulls((cursor.floors[0]).seq, (cursor.floors[1]).seq) > 0;
+      more := not served.are_spent or cardinality(turns) < cardinality(first.plain || first.fair);
       exit when not more or wanted = 0 or request.bytes <= 0
         or request.slots = 0 and (served.is_full or cursor.taken >= wanted);
     end if;
@@ -89,7 +80,6 @@ begin
       > least(case when more then interval '100 ms' else '1 s' end, moonq._time_limit() / 4);
   end loop;
   cursor.unseen_xids := cursor.unseen_xids || pg_current_xact_id_if_assigned();
-  cursor.known := cursor.known || request.ignored;
   next_due_in := date_part('epoch', least((first.later[1]).place.run_at, next_review))
     - date_part('epoch', clock_timestamp());
 end $$;
@@ -99,11 +89,9 @@ end $$;
 -- Entry point: worker
 create or replace procedure moonq._claim(
   worker bigint, token bigint, types text[], attempts integer[], quick_types text[], queues text[],
-  slots integer, wanted integer, name text, lease float8, inout cursor moonq._cursor,
-  out records bytea, out more boolean, out next_due_in float8
+  slots integer, wanted integer, name text, lease float8, cursor moonq._cursor,
+  out reply moonq._reply
 ) language plpgsql as $$
-declare
-  taken record;
 begin
   if current_setting('transaction_isolation') <> 'read committed' then
     commit;
@@ -112,15 +100,11 @@ begin
   if lease is not null then
     perform moonq._beat(worker, name, false, types, queues, null, null, lease);
   end if;
-  taken := moonq._take(
+  reply := moonq._take(
     (worker, token, types, attempts, quick_types, queues, null, null, slots, 4 << 20, '{}'),
     wanted, cursor
   );
-  cursor := taken.cursor;
-  records := taken.records;
-  more := taken.more;
-  next_due_in := taken.next_due_in;
-  if lease is not null and records is null then
+  if lease is not null and reply.records is null then
     perform moonq._leave(worker, true);
   end if;
   commit;

@@ -13,6 +13,40 @@ create or replace function moonq._served_turns(request moonq._request) returns t
     and (queue = any (request.queues)) is not false and ctid <> all (request.ignored)
 $$;
 
+-- The first turns of each list, in order: all of them, or else more than `reach`. Each floor moves
+-- to the last one, or goes if there are no more. A few spare ones keep it from moving back.
+create or replace function moonq._first_turns(
+  inout cursor moonq._cursor, request moonq._request, reach integer,
+  out plain moonq._turn[], out fair moonq._turn[], out later moonq._turn[]
+) language plpgsql as $$
+declare
+  snapshot constant pg_snapshot := pg_current_snapshot();
+  most constant integer := reach + 32;
+begin
+  with known as materialized (
+    select * from moonq._served_turns(request) where ctid = any (cursor.known || array(
+      select ctid from moonq._turns
+      where +list <= 2 and author >= cursor.next_xid and author < pg_snapshot_xmax(snapshot)
+      union all select ctid from moonq._turns
+      where +list <= 2 and author = any (cursor.unseen_xids || pg_current_xact_id_if_assigned())
+    )) order by urgency, rank, run_at, seq
+  )
+  select array_agg(turn) filter (where n = 0), array_agg(turn) filter (where n = 1),
+    array_agg(turn) filter (where n = 2), request.ignored || array_agg(ctid),
+    array(select pg_snapshot_xip(snapshot)), pg_snapshot_xmax(snapshot)
+  into plain, fair, later, cursor.known, cursor.unseen_xids, cursor.next_xid
+  from (select n, cursor.floors[n + 1] as floor from generate_series(0, 2) n) lists, lateral (
+    select turn, ctid from known where list = n and ((turn).place < floor) is not false
+    union all (
+      select turn, ctid from moonq._served_turns(request) where list = n
+        and (urgency, rank, run_at, seq)
+          >= ((floor).urgency, (floor).rank, (floor).run_at, (floor).seq)
+      order by urgency, rank, run_at, seq
+    ) limit most
+  ) t;
+  cursor.floors := array[(plain[most]).place, (fair[most]).place, (later[most]).place];
+end $$;
+
 -- The same cursor, or a new one if its rows or transaction ids may have lost their meaning.
 create or replace function moonq._check_cursor(cursor moonq._cursor, request moonq._request)
 returns moonq._cursor language plpgsql as $$
@@ -20,59 +54,8 @@ declare
   valid_for constant bigint := hash_array_extended(
     request.types || ''::text || request.queues, pg_relation_filenode('moonq._turns')::bigint
   ) # date_part('epoch', pg_postmaster_start_time())::bigint;
-  start constant moonq._place := (-2147483648, 0, '-infinity', 0);
+  floors constant moonq._place[] := array_fill('(-2147483648,0,-infinity,0)'::moonq._place, '{3}');
 begin
-  return case when cursor.valid_for = valid_for then cursor else (
-    valid_for, null, '{}', '{}', array_fill(start, '{3}', '{0}'), 0, random() - 0.5, 0
-  )::moonq._cursor end;
-end $$;
-
--- The first turns of one list, in order: all of them, or else more than `reach`. `known` are those
--- before its floor. The floor moves to the last one, or goes if there are no more.
-create or replace function moonq._front(
-  list integer, inout known moonq._turn[], inout floor moonq._place, request moonq._request,
-  reach integer
-) language plpgsql as $$
-declare
-  most constant integer := least(greatest(cardinality(known), reach) + 1, 2 * reach + 32);
-begin
-  if floor.seq is not null and (cardinality(known) >= most) is not true then
-    known := known || array(
-      select turn from moonq._served_turns(request) t where t.list = _front.list
-        and (urgency, rank, run_at, seq) >= (floor.urgency, floor.rank, floor.run_at, floor.seq)
-      order by urgency, rank, run_at, seq limit most - coalesce(cardinality(known), 0)
-    );
-  end if;
-  known := nullif(known[:most], '{}');
-  floor := (known[most]).place;
-end $$;
-
--- The front of each list, and the cursor that goes on from there.
-create or replace function moonq._first_turns(
-  inout cursor moonq._cursor, request moonq._request, reach integer,
-  out plain moonq._turn[], out fair moonq._turn[], out later moonq._turn[]
-) language plpgsql as $$
-declare
-  snapshot constant pg_snapshot := pg_current_snapshot();
-  floors moonq._place[] := cursor.floors;
-  front record;
-begin
-  select array_agg(turn) filter (where list = 0), array_agg(turn) filter (where list = 1),
-    array_agg(turn) filter (where list = 2), array(select pg_snapshot_xip(snapshot))
-  into plain, fair, later, cursor.unseen_xids from (
-    select turn, list from moonq._served_turns(request) where ctid = any (cursor.known || array(
-      select ctid from moonq._turns
-      where +list <= 2 and author >= cursor.next_xid and author < pg_snapshot_xmax(snapshot)
-      union all select ctid from moonq._turns
-      where +list <= 2 and author = any (cursor.unseen_xids || pg_current_xact_id_if_assigned())
-    )) and ((turn).place < floors[list]) is not false order by urgency, rank, run_at, seq
-  ) t;
-  front := moonq._front(0, plain, floors[0], request, reach);
-  plain := front.known; cursor.floors[0] := front.floor;
-  front := moonq._front(1, fair, floors[1], request, reach);
-  fair := front.known; cursor.floors[1] := front.floor;
-  front := moonq._front(2, later, floors[2], request, reach);
-  later := front.known; cursor.floors[2] := front.floor;
-  cursor.next_xid := pg_snapshot_xmax(snapshot);
-  cursor.known := request.ignored || array(select ctid from unnest(plain || fair || later));
+  return case when cursor.valid_for = valid_for then cursor
+    else (valid_for, null, '{}', '{}', floors, 0, random() - 0.5, 0)::moonq._cursor end;
 end $$;

@@ -57,12 +57,35 @@ begin
   );
 end $$;
 
--- Replaces the lanes' turns with one for the first task that each has left, other than `passed`.
--- `locked` are the turns that another claim has locked. The tasks are read in a later statement than
--- the deletion, which therefore sees every task that those turns stood for.
+-- Adds a turn for the first task that each lane has left, other than those that were `passed`.
+create or replace function moonq._add_turns(
+  lanes moonq._lane[], request moonq._request, passed tid[], out added tid[]
+) language plpgsql as $$
+begin
+  with inserted as (
+    insert into moonq._turns (list, urgency, rank, run_at, seq, priority, type, queue, tenant)
+    select next.*, priority, type, queue, tenant from unnest(lanes) lane, lateral (
+      select case when due then coalesce(waiting_list, sign((place).rank)::int) else 2 end,
+        due::int * ~priority, due::int * (place).rank, run_at, seq
+      from moonq._lane_tasks(lane, request) where ctid <> all (passed) limit 1
+    ) next (list, urgency, rank, run_at, seq)
+    -- Each claim of the lane would add a turn for the same future task, so it keeps the one there is.
+    where next.list <> 2 or (
+      select true from moonq._turns t
+      where (t.list, t.urgency, t.rank, t.run_at, t.seq) = (2, 0, 0, next.run_at, next.seq)
+        and (t.type, t.queue, t.priority, t.tenant)
+          is not distinct from (lane.type, lane.queue, lane.priority, lane.tenant)
+      limit 1 for key share skip locked
+    ) is null returning ctid
+  )
+  select array_agg(ctid) into added from inserted;
+end $$;
+
+-- The tasks are read in a later statement than the deletion, which therefore sees every task that
+-- the old turns stood for. A locked task that was `passed` may stay pending, so its lane gets a
+-- second turn. That is to be `ignored` in this claim, as are the turns that another has locked.
 create or replace function moonq._replace_turns(
-  lanes moonq._lane[], passed tid[], request moonq._request,
-  out locked tid[], out has_added boolean
+  lanes moonq._lane[], request moonq._request, passed tid[], out ignored tid[], out has_added bool
 ) language plpgsql as $$
 begin
   with old as (select unnest(turns) as turn from unnest(lanes)), deleted as (
@@ -70,20 +93,7 @@ begin
       select ctid from moonq._turns where ctid = any (array(table old)) for update skip locked
     )) returning ctid
   )
-  select array(table old except table deleted) into locked;
-  insert into moonq._turns (list, urgency, rank, run_at, seq, priority, type, queue, tenant)
-  select next.*, priority, type, queue, tenant from unnest(lanes) lane, lateral (
-    select case when due then coalesce(waiting_list, sign((place).rank)::int) else 2 end,
-      due::int * ~priority, due::int * (place).rank, run_at, seq
-    from moonq._lane_tasks(lane, request) where ctid <> all (passed) limit 1
-  ) next (list, urgency, rank, run_at, seq)
-  -- Each claim of the lane would add a turn for the same future task, so it keeps the one there is.
-  where next.list <> 2 or (
-    select true from moonq._turns t
-    where (t.list, t.urgency, t.rank, t.run_at, t.seq) = (2, 0, 0, next.run_at, next.seq)
-      and (t.type, t.queue, t.priority, t.tenant)
-        is not distinct from (lane.type, lane.queue, lane.priority, lane.tenant)
-    limit 1 for key share skip locked
-  ) is null;
-  has_added := found;
+  select array(table old except table deleted) into ignored;
+  has_added := moonq._add_turns(lanes, request, passed) is not null or passed <> '{}';
+  ignored := ignored || case when passed <> '{}' then moonq._add_turns(lanes, request, '{}') end;
 end $$;

@@ -61,8 +61,7 @@ create or replace function moonq._choose_by_turns(
   lanes moonq._lane[], request moonq._request, reach integer, out choice moonq._choice
 ) language plpgsql as $$
 begin
-  select array_agg(ctid), array_agg(n), array_agg(may_prefetch), array_agg(size),
-    coalesce(sum(size), 0), null
+  select array_agg(ctid), array_agg(n), array_agg(may_prefetch), sum(size), null
   into choice from (
     select t.* from (
       select array_agg(ordinality::int) as numbers, max((place).rank) as rank, weight,

@@ -169,13 +169,18 @@ begin
   return first.next;
 end $$;
 
--- Acts on reminders. One for '-infinity' says that limits have changed, for one tenant or for all.
-create or replace function moonq._review_buckets(reminders moonq._turn[], moment timestamptz)
+-- Acts on the reminders among these turns. One for '-infinity' says that limits have changed, for
+-- one tenant or for all.
+create or replace function moonq._review_buckets(turns moonq._turn[], moment timestamptz)
 returns void language plpgsql as $$
 declare
+  reminders constant moonq._turn[] := array(select t from unnest(turns) t where priority is null);
   changed record;
   usages moonq._usage[];
 begin
+  if reminders = '{}' then
+    return;
+  end if;
   perform moonq._lock_limits();
   with deleted as (
     delete from moonq._turns where ctid = any (array(select ctid from unnest(reminders)))

@@ -28,10 +28,14 @@ begin
     $sql$
       (select * from moonq.tasks where id between %1$L and %2$L %4$s)
       union all (
-        select * from moonq.tasks where id not between %1$L and %2$L and %3$s and abs(
+        select * from moonq.tasks
+        where id not between %1$L and %2$L and %3$s and status <> 'running' and abs(
           ('x' || left(id::text, 8))::bit(32)::bigint * 65.536::float8
             - date_part('epoch', created_at at time zone 'UTC')
         ) > 120 %4$s
+      ) union all (
+        select * from (select * from moonq.tasks where status = 'running' offset 0) running
+        where id not between %1$L and %2$L %4$s
       )
     $sql$,
     moonq._id_at(coalesce((period ->> 'created_after')::timestamptz - interval '121 s', 'epoch')),

@@ -23,6 +23,9 @@ create type moonq._cursor as (
   taken integer -- by the last claim
 );
 
+-- What a claim answers: see _take. core/queue/claim.c reads it.
+create type moonq._reply as (cursor moonq._cursor, records bytea, more boolean, next_due_in float8);
+
 create type moonq._turn as (
   ctid tid, list bigint, place moonq._place,
   priority integer, type text collate "C", queue text collate "C", tenant text collate "C"
@@ -41,13 +44,16 @@ create type moonq._lane as (
 
 -- The tasks that a claim could start next, in order. The arrays run in step.
 create type moonq._choice as (
-  tasks tid[], lanes integer[], may_prefetch boolean[], sizes bigint[],
-  bytes bigint, -- the sum of those
+  tasks tid[], lanes integer[], may_prefetch boolean[],
+  bytes float8, -- of all their payloads
   is_last boolean[] -- whether its lane was read no further
 );
 
 -- The tasks that were started, with their numbers in the choice.
-create type moonq._started as (records bytea, ids uuid[], nths integer[]);
+create type moonq._started as (
+  records bytea, ids uuid[], nths integer[], tasks tid[],
+  is_limited boolean -- whether a limit counts any of them
+);
 
 -- A bucket, as a claim works with it.
 create type moonq._usage as (

@@ -5,9 +5,10 @@ create index _tasks_finished
   where status in ('done', 'error', 'cancelled');
 create index _tasks_by_meta on moonq.tasks using gin (meta jsonb_path_ops) with (fastupdate = off)
   where meta is not null;
--- The tasks whose id does not tell when they were created, such as imported ones.
+-- The tasks whose id does not tell when they were created, such as imported ones. Running tasks
+-- are few, and leaving them out spares claims the arithmetic.
 create index _tasks_misdated on moonq.tasks (id, created_at)
-  where abs(
+  where status <> 'running' and abs(
     ('x' || left(id::text, 8))::bit(32)::bigint * 65.536::float8
       - date_part('epoch', created_at at time zone 'UTC')
   ) > 120;
