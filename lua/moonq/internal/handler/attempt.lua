@@ -50,12 +50,14 @@ attempt.Attempt = Attempt
 
 local DONE = { verdict = "done" }
 
-local current ---@type moonq.Attempt?
+-- Not a local of its own: the collector makes whatever is stored in an old upvalue old as well,
+-- and every task's garbage would then wait for a full collection.
+local processor = {} ---@type { attempt: moonq.Attempt? }
 
 --- The attempt whose handler has the processor.
 ---@return moonq.Attempt?
 function attempt.current()
-  return current
+  return processor.attempt
 end
 
 ---@return moonq.Session
@@ -223,10 +225,10 @@ end
 --- Runs the handler until it ends, or waits as a fiber.
 ---@return moonq.Outcome? outcome nil while it waits
 function Attempt:step()
-  local thread, outer = self.thread, current
-  current = self
+  local thread, outer = self.thread, processor.attempt
+  processor.attempt = self
   local ok, value, outcome = coroutine.resume(thread, self)
-  current = outer
+  processor.attempt = outer
   if ok and value == RETURNED then
     return self:finish(outcome, true)
   elseif ok and value == loop.WAITING then
