@@ -35,6 +35,15 @@ describe("a task that the application", function()
     assert.equal("claim: no", s:value "select chore || ': ' || message from moonq._refusals")
   end)
 
+  it("silently keeps from being claimed is given to nobody, and the others run", function()
+    s.db:psql [[
+      create function public.skip() returns trigger language plpgsql as 'begin return null; end';
+      create trigger skip before update on moonq.tasks for each row when (new.payload = '4')
+      execute function public.skip()]]
+    assert.equal(8, #flow.drain(s.q, "feed"))
+    assert.equal("a trigger skipped the update", s:value "select message from moonq._refusals")
+  end)
+
   it("won't let be rescued waits, and the others of its worker are rescued", function()
     s.q:claim_many { types = { "feed" }, count = 9 }
     refuse(s, "update", "new.status <> 'running' and new.payload = '4'")

@@ -36,6 +36,15 @@ describe("filters", function()
     return ids
   end
 
+  it("find a running task by its time, though its id tells another", function()
+    q:query "insert into moonq.tasks (type, created_at) values ('feed', '2020-06-01')"
+    local id = flow.claim(q, "feed").id
+    local in_2020 =
+      { created_after = "2020-01-01T00:00:00Z", created_before = "2021-01-01T00:00:00Z" }
+    assert.same({ id }, page_through(in_2020, 10))
+    assert.same({}, page_through({ created_after = "2021-01-01T00:00:00Z" }, 10))
+  end)
+
   it("select the same tasks everywhere, whatever they are combined with", function()
     math.randomseed(SEED)
     local tasks, found = filtering.fill(q, 200), 0

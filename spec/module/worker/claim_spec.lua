@@ -64,6 +64,16 @@ describe("a claim by hand", function()
     end)
   end)
 
+  it("goes on past a locked task that would fill a reply", function()
+    t.q:query [[
+      select moonq.enqueue('feed', jsonb_agg(md5(n::text))) from generate_series(1, 150000) n]]
+    local small = t.q:enqueue("feed")
+    t.other:transaction(function(tx)
+      tx:query("select from moonq.tasks where id <> $1 for update", small)
+      assert.equal(small, claim().id)
+    end)
+  end)
+
   it("returns though locked tasks fill more priorities than one look takes in", function()
     t.q:query [[
       insert into moonq.tasks (type, priority)
