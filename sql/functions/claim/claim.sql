@@ -9,7 +9,7 @@ create or replace function moonq._take(
 declare
   next_review constant timestamptz := moonq._resolve_due(moonq._side_batch(100));
   half constant integer := (wanted + 1) / 2;
-  reach integer := least(wanted, greatest(request.slots + 1, 2 * cursor.taken));
+  reach integer := least(wanted, request.slots + 1 + 2 * cursor.prefetched);
   first record;
   turns moonq._turn[];
   lead integer; -- what a start adds to the cursor's fair_lead
@@ -19,7 +19,7 @@ declare
 begin
   request.moment := clock_timestamp();
   cursor := moonq._check_cursor(cursor, request);
-  cursor.taken := 0;
+  cursor.prefetched := 0;
   loop
     first := moonq._first_turns(cursor, request, reach);
     cursor := first.cursor;
@@ -63,13 +63,13 @@ begin
       );
       got := coalesce(cardinality((served.started).ids), 0);
       records := coalesce(records || (served.started).records, records, (served.started).records);
+      cursor.prefetched := cursor.prefetched + greatest(got - request.slots, 0);
       request := served.request;
       wanted := wanted - got;
-      cursor.taken := cursor.taken + got;
       cursor.fair_lead := cursor.fair_lead + lead * got;
       more := not served.are_spent or cardinality(turns) < cardinality(first.plain || first.fair);
       exit when not more or wanted = 0 or request.bytes <= 0
-        or request.slots = 0 and (served.is_full or cursor.taken >= wanted);
+        or request.slots = 0 and (served.is_full or wanted < half);
     end if;
     reach := case when got > 0 then least(4 * reach, wanted)
       when cardinality(turns) > reach or request.ignored <> '{}' then least(4 * reach, 1000)

@@ -20,7 +20,7 @@ create type moonq._cursor as (
   floors moonq._place[], -- one for each of lists 0 to 2; null when it knows the whole list
   rank float8, -- of the fair tenant whose turn it last was
   fair_lead float8, -- fair starts less plain ones, while both had a backlog
-  taken integer -- by the last claim
+  prefetched integer -- by the last claim, beyond its slots
 );
 
 -- What a claim answers: see _take. core/queue/claim.c reads it.

@@ -2,8 +2,9 @@
 #include "base/clock.h"
 #include "pg/binary.h"
 
-/* The pauses double, so a new host, which somebody is likely to be watching, looks most often. */
-static const double FIRST_PAUSE = 1, LONGEST_PAUSE = 60;
+/* The pauses double, so a new host, which somebody is likely to be watching, looks most often. A
+ * look at a large backlog costs the server as much as a thousand tasks. */
+static const double FIRST_PAUSE = 5, LONGEST_PAUSE = 60;
 
 static void on_listed(void *problems, const mq_reply *reply) {
   mq_log *log = ((mq_problems *)problems)->log;
