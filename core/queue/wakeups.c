@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 /* Seconds. A worker that dies gives up its locks without a word, so the others keep asking. */
-static const double ARM_IF_COVERED = 1;
+static const double ARM_IF_LACKING = 1;
 
 /* Seconds until a leader steps down: if it can't take a task, and if it only has some running. */
 static const double DISARM_IF_FULL = 0.005, DISARM_IF_AT_WORK = 0.1;
@@ -18,11 +18,24 @@ static const double PAUSE_SHARE = 0.25, SHORTEST_PAUSE = 0.002, LONGEST_PAUSE = 
 /* When producers notify faster than FLOOD in a FLOOD_WINDOW, polling is cheaper for everybody. */
 static const double FLOOD = 50, FLOOD_WINDOW = 0.05, FLOOD_TIME = 0.25, FLOOD_POLL = 0.004;
 
-static bool serves(const mq_buffer *hashes, long hash) {
-  if (hash == 0 || !hashes->data) return true;
-  for (mq_slice rest = mq_binary_array(mq_buffer_slice(hashes)); rest.length;)
-    if (mq_binary_integer(mq_binary_item(&rest)) == hash) return true;
+static bool contains(const mq_buffer *numbers, long number) {
+  for (mq_slice rest = mq_binary_array(mq_buffer_slice(numbers)); rest.length;)
+    if (mq_binary_integer(mq_binary_item(&rest)) == number) return true;
   return false;
+}
+
+static bool serves(const mq_buffer *hashes, long hash) {
+  return hash == 0 || !hashes->data || contains(hashes, hash);
+}
+
+/* `locks` lists those that a leader has given up. No lock's key is 0. */
+static void note_vacancy(mq_wakeups *self, char *locks, double now) {
+  for (long lock; (lock = strtol(locks, &locks, 10)) != 0;) {
+    if (!contains(&self->lacking, lock)) continue;
+    self->is_armed = false;
+    self->arm_at = now;
+    return;
+  }
 }
 
 void mq_wakeups_note(mq_wakeups *self, const char *payload) {
@@ -33,12 +46,10 @@ void mq_wakeups_note(mq_wakeups *self, const char *payload) {
   }
   if (++self->count > FLOOD) self->flood_ends = now + FLOOD_TIME;
 
-  bool is_backlog = !strcmp(payload, "backlog");
-  if (is_backlog || !strcmp(payload, "vacancy")) {
+  bool is_backlog = strstr(payload, "backlog ") == payload;
+  if (is_backlog || strstr(payload, "vacancy ") == payload) {
     self->has_work |= is_backlog;
-    if (self->arm_at == MQ_NEVER) return; /* it relies on nobody */
-    self->is_armed = false;
-    self->arm_at = now;
+    note_vacancy(self, strchrnul(payload, ' '), now);
     return;
   }
   char *queue = NULL;
@@ -75,6 +86,7 @@ static void on_armed(void *wakeups, const mq_reply *reply) {
   if (reply->error) return;
   bool has_gained = mq_reply_column(reply, "locks").length > self->locks.length;
   keep(&self->locks, reply, "locks");
+  keep(&self->lacking, reply, "lacking");
   keep(&self->types, reply, "type_hashes");
   keep(&self->queues, reply, "queue_hashes");
   self->has_work |= has_gained || (self->locks.data && !self->is_armed);
@@ -82,7 +94,7 @@ static void on_armed(void *wakeups, const mq_reply *reply) {
   double now = mq_now();
   if (self->is_armed) {
     self->kept_out_since = 0;
-    self->arm_at = mq_reply_integer(reply, "is_covered") ? now + ARM_IF_COVERED : MQ_NEVER;
+    self->arm_at = self->lacking.data ? now + ARM_IF_LACKING : MQ_NEVER;
     return;
   }
   if (self->kept_out_since == 0) self->kept_out_since = now;
@@ -140,7 +152,9 @@ void mq_wakeups_arm(mq_wakeups *self, const mq_worker *worker, mq_readiness read
 
 void mq_wakeups_reset(mq_wakeups *self) {
   mq_buffer_free(&self->locks);
+  mq_buffer_free(&self->lacking);
   mq_buffer_free(&self->types);
   mq_buffer_free(&self->queues);
-  *self = (mq_wakeups){.locks = self->locks, .types = self->types, .queues = self->queues};
+  *self = (mq_wakeups){
+      .locks = self->locks, .lacking = self->lacking, .types = self->types, .queues = self->queues};
 }

@@ -13,6 +13,7 @@
 /* It is about one session, and is reset when that ends. */
 typedef struct {
   mq_buffer locks;         /* a binary array; null unless it leads */
+  mq_buffer lacking;       /* likewise, those that it relies on others to hold; or null */
   mq_buffer types, queues; /* binary arrays of the hashes that it serves; null for all */
   bool is_armed;           /* as of the last try, every lock that it needs had a holder */
   bool is_outdated;        /* it no longer serves what it armed for; for the driver to set */
@@ -45,7 +46,8 @@ void mq_wakeups_read(mq_wakeups *self, PGconn *pg);
 /* Takes in one from the channel moonq_wake, which the driver has read itself. */
 void mq_wakeups_note(mq_wakeups *self, const char *payload);
 
-/* Arms an idle worker, or disarms a busy one, if either is due. */
+/* Arms an idle worker, or disarms a busy one, if either is due. If that fails, nobody knows which
+ * locks the session has, so the driver must end it. */
 void mq_wakeups_arm(mq_wakeups *self, const mq_worker *worker, mq_readiness readiness,
                     mq_alarm *alarm, mq_request *request);
 

@@ -8,6 +8,9 @@ local scene = require "spec.support.scene"
 local scratch = require "spec.support.scratch"
 local source = require "moonq.internal.queue.source"
 
+local LEADERS = [[pg_locks where locktype = 'advisory' and objid::int < 0
+  and database = (select oid from pg_database where datname = current_database())]]
+
 local s
 before_each(function()
   s = scene.new()
@@ -51,6 +54,22 @@ describe("no wake-up is missed", function()
     s:await(s:enqueue "type1", "done")
   end)
 
+  it("when a producer has set its constraints immediate", function()
+    start_hosts(1)
+    s.db:psql "begin; set constraints all immediate; select moonq.enqueue('type1'); commit"
+    assert.equal("done 1: 1", s:settle())
+  end)
+
+  it("when the session that adds the task is the first idle worker's own", function()
+    local leader = source.borrow(host.connect(s.db))
+    leader:query "select moonq._arm('{other}', null, null)"
+    s:start({ feed = scene.EMPTY }, "--poll", "1h")
+    s:await_value(2, "select count(*) from " .. LEADERS)
+    for _ = 1, 3 do
+      s:await(leader:query("select moonq.enqueue('feed') as id")[1].id, "done")
+    end
+  end)
+
   it("at the end of a flood of single commits", function()
     start_hosts(2)
     s.db:psql(("select moonq.enqueue('type1');\n"):rep(1000) .. "select moonq.enqueue('type2')")
@@ -86,13 +105,57 @@ describe("among hosts that serve the same tasks", function()
 
   it("slow tasks don't all go to one, though it has room", function()
     start_hosts(2, 50)
-    local LEADER = "select pid from pg_locks where locktype = 'advisory' and objid::int < 0"
-      .. " and database = (select oid from pg_database where datname = current_database())"
+    local LEADER = "select pid from " .. LEADERS
     local first = s:value(LEADER)
     s:enqueue "feed"
     s:await_value(true, ("select (%s) <> %d"):format(LEADER, first))
     s:enqueue "feed"
     s:await_value(2, BUSY_HOSTS)
+  end)
+
+  it("another takes over from one that can't reconnect for its claims", function()
+    local role = s.db:create_role()
+    s.db:psql(("alter role %s superuser"):format(role))
+    s:via({ url = s.db:url_with { user = role } }):start({ feed = scene.HELD }, "--poll", "1h")
+    s:await_idle(1)
+    s:start({ feed = scene.HELD }, "--poll", "1h")
+    s:await_idle(2)
+    s.db:psql(
+      ([[
+      alter role %s nologin;
+      select pg_terminate_backend(pid) from pg_stat_activity
+      where usename = '%s' and query !~ '_arm' and query ~ '_claim|^notify']]):format(
+        role,
+        role
+      )
+    )
+    s:await(s:enqueue "feed", "running")
+  end)
+
+  describe("a request for the lead that fails halfway leaves no lock", function()
+    before_each(function()
+      s.db:psql [[
+        create sequence public.calls;
+        create or replace function moonq._flag(type text) returns integer language plpgsql as $$
+        begin
+          assert nextval('public.calls') > 1;
+          return 1024;
+        end $$]]
+    end)
+
+    it("in a host", function()
+      start_hosts(2, 1)
+      for count = 1, 2 do
+        s:enqueue "feed"
+        s:await_notes("began", count)
+      end
+    end)
+
+    it("in a worker that uses the module", function()
+      local q = host.connect(s.db)
+      assert.is_false(pcall(q.claim, q, { types = "feed", wait = 20 }))
+      s:await_value(0, "select count(*) from " .. LEADERS)
+    end)
   end)
 
   for _, signal in ipairs { "TERM", "KILL" } do
@@ -206,14 +269,26 @@ describe("a new task costs no more claims with ten times the idle", function()
     end)
   end)
 
-  it("workers that use the module", function()
+  local function start_module_worker(m)
     local WORKER = [[
       local q = require("moonq").connect(%q)
       q:claim { types = "feed" }
       print "ready" io.stdout:flush()
       while true do q:claim { types = "feed", wait = 3600 }:complete() end]]
-    expect_flat(function(m)
-      process.spawn({ process.LUA, "-e", WORKER:format(m.url) }):wait_for "ready"
+    process.spawn({ process.LUA, "-e", WORKER:format(m.url) }):wait_for "ready"
+  end
+
+  it("workers that use the module", function()
+    expect_flat(start_module_worker)
+  end)
+
+  it("hosts of other types, beside a worker that steps down for each task", function()
+    expect_flat(function(m, n)
+      s:via(m):start({ ["other" .. n] = scene.EMPTY }, "--poll", "1h", "--concurrency", 2)
+      if n == 1 then
+        start_module_worker(m)
+      end
+      s:await_value(n + 1, "select count(*) from " .. LEADERS)
     end)
   end)
 end)

@@ -24,6 +24,10 @@ begin
       select type, queue, priority, limit_key, min(run_at) as run_at, min(_seq) as seq
       from added where status = 'pending' group by type, queue, priority, limit_key
     ) lane, moonq._new_turn(type, queue, priority, limit_key, run_at, seq) turn;
+    -- With constraints set immediate, _at_commit has already run, and found no turn.
+    if found and current_setting('moonq._will_wake', true) = '' then
+      perform moonq._wake();
+    end if;
   elsif old.status <> 'pending' or new.run_at < old.run_at
     or (new.type, new.queue, new.priority, new.limit_key, new.expires_at)
       is distinct from (old.type, old.queue, old.priority, old.limit_key, old.expires_at)

@@ -18,8 +18,12 @@ language sql immutable as 'select 1836019566';
 create or replace function moonq._flag(type text) returns integer
 language sql immutable as $$ select 1024 + (hashtext(type) & 1023) $$;
 
+-- A session can share its own locks, so one that leads can't tell, and takes every flag as raised.
 create or replace function moonq._is_raised(flag integer) returns boolean
-language sql as $$ select not pg_try_advisory_xact_lock_shared(moonq._lock_space(), flag) $$;
+language sql as $$
+  select current_setting('moonq._leads', true) is not distinct from 'on'
+    or not pg_try_advisory_xact_lock_shared(moonq._lock_space(), flag)
+$$;
 
 -- Sends the hashes of the type and the queue of each turn that this transaction has added. A hash
 -- of 0, or none, stands for all.
@@ -58,11 +62,11 @@ create or replace function moonq._hashes(names text[]) returns integer[]
 language sql immutable strict as $$ select array(select hashtext(unnest(names)) order by 1) $$;
 
 -- Asks for notifications, on a listener's connection. `locks` are those that it holds, and stay
--- null unless it leads. It `is_covered` if it relies on another worker's lock, and `is_kept_out` if
--- committing producers share one of its flags. In either case it should ask again.
+-- null unless it leads. It should ask again for those that it is `lacking`, and soon if it
+-- `is_kept_out`: committing producers share one. An error may leave locks, so the session must end.
 -- Entry point: worker
 create or replace function moonq._arm(
-  types text[], queues text[], inout locks integer[], out is_covered boolean,
+  types text[], queues text[], inout locks integer[], out lacking integer[],
   out is_kept_out boolean, out type_hashes integer[], out queue_hashes integer[]
 ) language plpgsql as $$
 declare
@@ -72,27 +76,30 @@ begin
   queue_hashes := moonq._hashes(queues);
   lead := hashtext((type_hashes, queue_hashes)::text) | (1 << 31);
   if locks is null and not pg_try_advisory_lock(moonq._lock_space(), lead) then
-    is_covered := true;
+    lacking := array[lead];
     return;
   end if;
   select coalesce(locks, array[lead]) || array_agg(flag) filter (where is_taken),
-    bool_or(not is_taken), bool_or(not is_taken and not moonq._is_raised(flag))
-  into locks, is_covered, is_kept_out from (
+    array_agg(flag) filter (where not is_taken),
+    bool_or(not is_taken and pg_try_advisory_xact_lock_shared(moonq._lock_space(), flag))
+  into locks, lacking, is_kept_out from (
     select flag, pg_try_advisory_lock(moonq._lock_space(), flag) as is_taken from (
       select 10 union select 11 where types is null union select moonq._flag(unnest(types))
       except select unnest(locks)
     ) wanted (flag) offset 0
   ) tried;
+  perform set_config('moonq._leads', 'on', false);
 end $$;
 
--- The workers that relied on these locks then ask for them. If this one `has_backlog`, tasks that
--- it has no room for, they all claim as well.
+-- Names the locks, so that the workers which lack one ask for it. If this one `has_backlog`, tasks
+-- that it has no room for, every worker claims as well.
 -- Entry point: worker
 create or replace function moonq._disarm(locks integer[], has_backlog boolean) returns void
 language plpgsql as $$
 begin
   perform pg_advisory_unlock(moonq._lock_space(), unnest(locks));
-  perform pg_notify('moonq_wake', case when has_backlog then 'backlog' else 'vacancy' end);
+  perform set_config('moonq._leads', '', false), pg_notify('moonq_wake',
+    case when has_backlog then 'backlog ' else 'vacancy ' end || array_to_string(locks, ' '));
 end $$;
 
 -- The trigger's argument is its setting. Only a transaction that has left reviews looks for them.

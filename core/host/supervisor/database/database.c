@@ -210,7 +210,8 @@ static mq_readiness readiness(const mq_database *self, const mq_load *load) {
   const mq_claimer *claimer = &self->claimer;
   int held = load->running + load->waiting;
   bool has_room = held < load->concurrency && !claimer->has_more;
-  return (mq_readiness){.is_idle = has_room && mq_database_is_serving(self),
+  bool can_claim = mq_link_is_up(&self->claim_link) && !mq_is_clogged(load);
+  return (mq_readiness){.is_idle = has_room && can_claim && mq_database_is_serving(self),
                         .has_backlog = claimer->has_more,
                         .load = (held + (claimer->lost_token != 0)) / (double)load->concurrency,
                         .claimed = claimer->count};

@@ -72,6 +72,7 @@ static void finish(mq_link *self, bool was_dialling) {
     back_off(self, connection->error.message);
   else if (was_dialling)
     self->opened_at = mq_now();
+  if (has_failed && self->wakeups) mq_link_close(self); /* see mq_wakeups_arm */
 }
 
 static void step(mq_link *self) {
@@ -103,6 +104,10 @@ bool mq_link_advance(mq_link *self, double demoted_at) {
   step(self);
   mq_alarm_set(self->alarm, 0);
   return false;
+}
+
+bool mq_link_is_up(const mq_link *self) {
+  return self->connection.pg && self->resume_at <= self->alarm->now;
 }
 
 void mq_link_send(mq_link *self, mq_request *request) {

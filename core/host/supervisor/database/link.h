@@ -34,6 +34,9 @@ typedef struct {
  * Returns whether a request may be sent. */
 bool mq_link_advance(mq_link *self, double demoted_at);
 
+/* Whether it is connected, and not pausing after a failure. */
+bool mq_link_is_up(const mq_link *self);
+
 /* Sends the request, unless it is empty, and frees it. */
 void mq_link_send(mq_link *self, mq_request *request);
 

@@ -14,6 +14,11 @@ static const double SMALL_CLAIM = 128;
 /* Seconds: a task that takes far less than a claim, and how long a claim waits for such tasks. */
 static const double INSTANT = 0.0002, GATHER = 0.002;
 
+bool mq_is_clogged(const mq_load *load) {
+  return load->unwritten > MOST_UNWRITTEN || load->unwritten_bytes > MOST_BYTES ||
+         load->ready_bytes > MOST_BYTES;
+}
+
 /* A more urgent task would wait behind the prefetched ones, so few are kept while one may come. */
 static double prefetch_size(const mq_load *load, bool expects_urgent) {
   double size = load->concurrency * fmax(PREFETCH_TIME / fmax(load->quick_duration, 1e-6), 1);
@@ -24,9 +29,7 @@ static double prefetch_size(const mq_load *load, bool expects_urgent) {
 /* A prefetch that is still half full is left alone, if it could also fill nearly every slot at
  * once: tasks that start together tend to end together. */
 static int claim_size(const mq_load *load, const mq_claimer *claimer, int slots, double now) {
-  if (load->unwritten > MOST_UNWRITTEN || load->unwritten_bytes > MOST_BYTES ||
-      load->ready_bytes > MOST_BYTES)
-    return 0;
+  if (mq_is_clogged(load)) return 0;
   double prefetch = prefetch_size(load, now < claimer->urgent_until);
   double room = load->concurrency + prefetch - load->running - load->waiting;
   bool has_enough = room < prefetch / 2 && load->waiting >= load->concurrency * 7 / 8;

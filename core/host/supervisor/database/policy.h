@@ -26,3 +26,6 @@ typedef struct {
 
 /* A pure function: it reads only its arguments, and changes none. */
 mq_plan mq_plan_claim(const mq_load *load, const mq_claimer *claimer, double poll, double now);
+
+/* Whether the host holds so many outcomes, or such large tasks, that it claims no more. */
+bool mq_is_clogged(const mq_load *load);

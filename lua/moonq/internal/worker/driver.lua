@@ -161,16 +161,21 @@ end
 function Driver:listen_and_take(wanted, deadline)
   local db = self.db
   local listener <close> = db:listen("moonq_wake")
-  local opened_at = db.opened_at
+  local opened_at, is_arming = db.opened_at, false
+  -- A failure to arm or disarm may leave locks in the session, which would mislead other workers.
   local _ <close> = setmetatable({}, {
     __close = function()
-      return self.core:disarm() and pcall(db.finish, db)
+      if self.core:disarm() and not pcall(db.finish, db) or is_arming then
+        db:close()
+      end
     end,
   })
   local payload, poll_at = nil, 0
   while true do
     if listener.hears then
+      is_arming = true
       self:request("arm", payload)
+      is_arming = false
     end
     poll_at = math.min(poll_at, self.core:status().due_at)
     if not payload or core.now() >= poll_at then
