@@ -92,7 +92,7 @@ static int new_driver(lua_State *L) {
                    .claimer = {.worker = &self->worker, .cursor = empty},
                    .upkeep = {.lease = MQ_NEVER, .prune_at = prune_at}};
   self->worker.types = self->worker.attempts = self->worker.queues = empty;
-  self->wakeups.locks = self->wakeups.types = self->wakeups.queues = empty;
+  self->wakeups.locks = self->wakeups.lacking = self->wakeups.types = self->wakeups.queues = empty;
   luaL_setmetatable(L, DRIVER);
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, 1);

@@ -150,6 +150,10 @@ void mq_wakeups_arm(mq_wakeups *self, const mq_worker *worker, mq_readiness read
   mq_add_bytes(request, mq_buffer_slice(&self->locks));
 }
 
+void mq_wakeups_keep_lead(mq_wakeups *self) {
+  if (self->locks.data) self->arm_at = fmin(self->arm_at, mq_now());
+}
+
 void mq_wakeups_reset(mq_wakeups *self) {
   mq_buffer_free(&self->locks);
   mq_buffer_free(&self->lacking);

@@ -51,6 +51,9 @@ void mq_wakeups_note(mq_wakeups *self, const char *payload);
 void mq_wakeups_arm(mq_wakeups *self, const mq_worker *worker, mq_readiness readiness,
                     mq_alarm *alarm, mq_request *request);
 
+/* Has a leader arm again. The server ends its session after 12 s without a statement. */
+void mq_wakeups_keep_lead(mq_wakeups *self);
+
 /* Gives up its locks now, if it has any. */
 void mq_wakeups_disarm(mq_wakeups *self, bool has_backlog, mq_request *request);
 

@@ -1,15 +1,10 @@
 -- Who is told of a new task. These hosts poll once an hour, so only a notification starts one.
 local cleanup = require "spec.support.cleanup"
-local database = require "spec.support.database"
+local flow = require "spec.support.flow"
 local host = require "spec.support.host"
-local meter = require "spec.support.meter"
-local process = require "spec.support.process"
 local scene = require "spec.support.scene"
 local scratch = require "spec.support.scratch"
 local source = require "moonq.internal.queue.source"
-
-local LEADERS = [[pg_locks where locktype = 'advisory' and objid::int < 0
-  and database = (select oid from pg_database where datname = current_database())]]
 
 local s
 before_each(function()
@@ -64,7 +59,7 @@ describe("no wake-up is missed", function()
     local leader = source.borrow(host.connect(s.db))
     leader:query "select moonq._arm('{other}', null, null)"
     s:start({ feed = scene.EMPTY }, "--poll", "1h")
-    s:await_value(2, "select count(*) from " .. LEADERS)
+    s:await_leaders(2)
     for _ = 1, 3 do
       s:await(leader:query("select moonq.enqueue('feed') as id")[1].id, "done")
     end
@@ -105,12 +100,41 @@ describe("among hosts that serve the same tasks", function()
 
   it("slow tasks don't all go to one, though it has room", function()
     start_hosts(2, 50)
-    local LEADER = "select pid from " .. LEADERS
-    local first = s:value(LEADER)
+    local db = source.borrow(host.connect(s.db))
+    local _ <close> = db:listen "moonq_wake"
+    -- A host with few tasks may win the lead back, but ever more rarely.
+    for count = 1, 25 do
+      s:enqueue "feed"
+      s:await_notes("began", count)
+      if s:value(BUSY_HOSTS) == 2 then
+        break
+      end
+      repeat
+      until assert(db:notification(20)):find "^vacancy"
+      s:await_idle(2)
+    end
+    assert.equal(2, s:value(BUSY_HOSTS))
+  end)
+
+  it("an idle one keeps the lead, on the same connection", function()
+    start_hosts(1, 1)
+    local KEPT = [[
+      select count(*) from pg_stat_activity a join pg_locks using (pid)
+      where datname = current_database() and objid::int < 0 and locktype = 'advisory'
+        and query_start > backend_start + '13 s']]
+    s:await_value(1, KEPT, 40)
+  end)
+
+  it("another takes over from one that is frozen, which works again once it thaws", function()
+    local frozen = start_hosts(2, 1)[1]
+    frozen:signal "STOP"
+    cleanup.defer(function()
+      frozen:signal "CONT"
+    end)
     s:enqueue "feed"
-    s:await_value(true, ("select (%s) <> %d"):format(LEADER, first))
-    s:enqueue "feed"
-    s:await_value(2, BUSY_HOSTS)
+    s:await_value(1, BUSY_HOSTS, 40)
+    frozen:signal "CONT"
+    s:await(s:enqueue "feed", "running")
   end)
 
   it("another takes over from one that can't reconnect for its claims", function()
@@ -154,7 +178,7 @@ describe("among hosts that serve the same tasks", function()
     it("in a worker that uses the module", function()
       local q = host.connect(s.db)
       assert.is_false(pcall(q.claim, q, { types = "feed", wait = 20 }))
-      s:await_value(0, "select count(*) from " .. LEADERS)
+      s:await_leaders(0)
     end)
   end)
 
@@ -190,6 +214,7 @@ describe("a commit notifies", function()
   end
 
   before_each(function()
+    flow.read_committed(s.q, s.db)
     s:start({ feed = scene.EMPTY }, "--poll", "1h")
     s:await_idle(1)
   end)
@@ -227,68 +252,4 @@ it("serializable producers don't fail each other while a host is idle", function
     producer:query "commit"
   end
   assert.equal("done 1: 2", s:settle())
-end)
-
-describe("a new task costs no more claims with ten times the idle", function()
-  local TASKS = 30
-  local server
-
-  setup(function()
-    server = meter.start_cluster()
-  end)
-
-  -- `start(m, n)` starts the nth worker. The first of them serves the queue "q1".
-  local function expect_flat(start)
-    meter.expect_flat(2, function(size)
-      local _ <close> = cleanup.scope()
-      s = scene.new(database.create { cluster = server })
-      local m = meter.new(s.db)
-      for n = 1, size do
-        start(m, n)
-      end
-      m:reset()
-      for _ = 1, TASKS do
-        s:await(s:enqueue("feed", {}, { queue = "q1" }), "done")
-      end
-      return m:read("call moonq._claim%").statements
-    end)
-  end
-
-  local function start_host(m, n, ...)
-    s:via(m):start({ feed = scene.EMPTY }, "--poll", "1h", "--concurrency", 2, ...)
-    s:await_idle(n)
-  end
-
-  it("hosts", function()
-    expect_flat(start_host)
-  end)
-
-  it("hosts that each have a queue", function()
-    expect_flat(function(m, n)
-      start_host(m, n, "--queue", "q" .. n)
-    end)
-  end)
-
-  local function start_module_worker(m)
-    local WORKER = [[
-      local q = require("moonq").connect(%q)
-      q:claim { types = "feed" }
-      print "ready" io.stdout:flush()
-      while true do q:claim { types = "feed", wait = 3600 }:complete() end]]
-    process.spawn({ process.LUA, "-e", WORKER:format(m.url) }):wait_for "ready"
-  end
-
-  it("workers that use the module", function()
-    expect_flat(start_module_worker)
-  end)
-
-  it("hosts of other types, beside a worker that steps down for each task", function()
-    expect_flat(function(m, n)
-      s:via(m):start({ ["other" .. n] = scene.EMPTY }, "--poll", "1h", "--concurrency", 2)
-      if n == 1 then
-        start_module_worker(m)
-      end
-      s:await_value(n + 1, "select count(*) from " .. LEADERS)
-    end)
-  end)
 end)

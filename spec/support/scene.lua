@@ -170,16 +170,21 @@ function Scene:await_death(pid)
   end)
 end
 
+local LEADERS = [[
+  select count(*) from pg_locks join pg_database d on d.oid = database
+  where datname = current_database() and locktype = 'advisory' and objid::int < 0]]
+
+function Scene:await_leaders(count)
+  self:await_value(count, LEADERS)
+end
+
 -- Until that many hosts listen, and each group that serves the same tasks has its leader.
 function Scene:await_idle(hosts)
   self:await_value(hosts, "select count(*) from moonq._workers where listening")
-  local has_leaders = [[
-    select count(*) = (
-      select count(distinct (array(select unnest(types) order by 1), queues))
-      from moonq._workers where listening
-    ) from pg_locks join pg_database d on d.oid = database
-    where datname = current_database() and locktype = 'advisory' and objid::int < 0]]
-  self:await_value(true, has_leaders)
+  local groups = [[
+    select count(distinct (array(select unnest(types) order by 1), queues))
+    from moonq._workers where listening]]
+  self:await_value(true, ("select (%s) = (%s)"):format(LEADERS, groups))
 end
 
 return scene

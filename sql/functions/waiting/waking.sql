@@ -88,7 +88,9 @@ begin
       except select unnest(locks)
     ) wanted (flag) offset 0
   ) tried;
-  perform set_config('moonq._leads', 'on', false);
+  set moonq._leads = on;
+  -- A leader that is frozen or cut off would keep its locks for hours. Live ones ask again.
+  set idle_session_timeout = '12s';
 end $$;
 
 -- Names the locks, so that the workers which lack one ask for it. If this one `has_backlog`, tasks
@@ -98,7 +100,9 @@ create or replace function moonq._disarm(locks integer[], has_backlog boolean) r
 language plpgsql as $$
 begin
   perform pg_advisory_unlock(moonq._lock_space(), unnest(locks));
-  perform set_config('moonq._leads', '', false), pg_notify('moonq_wake',
+  reset moonq._leads;
+  reset idle_session_timeout;
+  perform pg_notify('moonq_wake',
     case when has_backlog then 'backlog ' else 'vacancy ' end || array_to_string(locks, ' '));
 end $$;
 

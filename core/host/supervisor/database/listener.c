@@ -27,6 +27,7 @@ bool mq_listener_judge(mq_listener *self) {
   if (self->wakeups.has_other) {
     self->wakeups.has_other = false;
     self->test_deadline = MQ_NEVER;
+    mq_wakeups_keep_lead(&self->wakeups);
     if (self->stage == MQ_TESTING) self->stage = MQ_TESTED;
     return set_hears(self, true);
   }

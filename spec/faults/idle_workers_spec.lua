@@ -1,0 +1,70 @@
+-- A task that arrives among many idle workers must not set them all claiming.
+local cleanup = require "spec.support.cleanup"
+local database = require "spec.support.database"
+local meter = require "spec.support.meter"
+local process = require "spec.support.process"
+local scene = require "spec.support.scene"
+
+describe("a new task costs no more claims with ten times the idle", function()
+  local TASKS = 30
+  local server, s
+
+  setup(function()
+    server = meter.start_cluster()
+  end)
+
+  -- `start(m, n)` starts the nth worker. The first of them serves the queue "q1".
+  local function expect_flat(start)
+    meter.expect_flat(2, function(size)
+      local _ <close> = cleanup.scope()
+      s = scene.new(database.create { cluster = server })
+      local m = meter.new(s.db)
+      for n = 1, size do
+        start(m, n)
+      end
+      m:reset()
+      for _ = 1, TASKS do
+        s:await(s:enqueue("feed", {}, { queue = "q1" }), "done")
+      end
+      return m:read("call moonq._claim%").statements
+    end)
+  end
+
+  local function start_host(m, n, ...)
+    s:via(m):start({ feed = scene.EMPTY }, "--poll", "1h", "--concurrency", 2, ...)
+    s:await_idle(n)
+  end
+
+  it("hosts", function()
+    expect_flat(start_host)
+  end)
+
+  it("hosts that each have a queue", function()
+    expect_flat(function(m, n)
+      start_host(m, n, "--queue", "q" .. n)
+    end)
+  end)
+
+  local function start_module_worker(m)
+    local WORKER = [[
+      local q = require("moonq").connect(%q)
+      q:claim { types = "feed" }
+      print "ready" io.stdout:flush()
+      while true do q:claim { types = "feed", wait = 3600 }:complete() end]]
+    process.spawn({ process.LUA, "-e", WORKER:format(m.url) }):wait_for "ready"
+  end
+
+  it("workers that use the module", function()
+    expect_flat(start_module_worker)
+  end)
+
+  it("hosts of other types, beside a worker that steps down for each task", function()
+    expect_flat(function(m, n)
+      s:via(m):start({ ["other" .. n] = scene.EMPTY }, "--poll", "1h", "--concurrency", 2)
+      if n == 1 then
+        start_module_worker(m)
+      end
+      s:await_leaders(n + 1)
+    end)
+  end)
+end)
