@@ -1,5 +1,6 @@
 local cluster = require "spec.support.cluster"
 local database = require "spec.support.database"
+local eventually = require "spec.support.eventually"
 local proxy = require "spec.support.proxy"
 local scene = require "spec.support.scene"
 
@@ -69,7 +70,11 @@ describe("on a faulty network", function()
     link:restore()
     worker:wait_for "did not answer in time"
     assert.equal("done 1: 1", s:settle())
-    worker:wait_for "notifications arrive again"
+    -- The listener is found out by a test notification, or sooner if it has sent a request.
+    eventually(function()
+      return worker.stderr:find "notifications arrive again"
+        or worker.stderr:find "database_ok connection=listener"
+    end)
     s:enqueue "feed"
     assert.equal("done 1: 2", s:settle())
   end)
