@@ -112,3 +112,19 @@ describe("when a dependency", function()
     assert.equal(31, flow.count(q, "moonq.tasks where status = 'cancelled'"))
   end)
 end)
+
+it("a queue is not drained while a dependant has yet to be released", function()
+  local worker = flow.start()
+  local root = worker:enqueue("root")
+  worker:enqueue("next", {}, { after = { root } })
+  flow.claim(worker, "root")
+  -- At this level, the commit leaves the release to a worker.
+  worker:query [[
+    begin isolation level repeatable read;
+    select moonq._commit(id, _token, null, null) from moonq.tasks where type = 'root';
+    commit]]
+  local DRAINED = "select moonq._is_drained('{next}', null)"
+  assert.is_false(flow.value(worker, DRAINED))
+  assert.equal(1, #flow.drain(worker, "next"))
+  assert.is_true(flow.value(worker, DRAINED))
+end)

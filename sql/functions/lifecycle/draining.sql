@@ -1,6 +1,7 @@
 -- For `--drain`.
 
--- Whether a worker that serves these has nothing left that is due or running.
+-- Whether a worker that serves these has nothing left that is due or running. A review that is due
+-- may free such a task, so reviews are read in the same snapshot as the tasks.
 -- Entry point: worker
 create or replace function moonq._is_drained(types text[], queues text[]) returns boolean
 language plpgsql as $$
@@ -14,5 +15,5 @@ begin
     select from moonq.tasks t
     where t.status = 'pending' and t.type = any (types) and t.run_at <= moment
       and (t.queue = any (queues)) is not false and t.queue not in (select queue from moonq._paused)
-  ) and (moonq._resolve_due() <= moment + interval '50 ms') is not true;
+  ) and not exists (select from moonq._reviews where due_at <= moment + interval '50 ms');
 end $$;
