@@ -84,6 +84,13 @@ describe("among hosts that serve the same tasks", function()
     return workers
   end
 
+  local function start_one_by_one(count)
+    for nth = 1, count do
+      s:enqueue "feed"
+      s:await_notes("began", nth)
+    end
+  end
+
   it("a burst that is too much for one reaches them all", function()
     start_hosts(4, 2)
     s:enqueue_series("feed", 8)
@@ -92,10 +99,7 @@ describe("among hosts that serve the same tasks", function()
 
   it("single tasks go on to the next when one is full", function()
     start_hosts(4, 1)
-    for count = 1, 4 do
-      s:enqueue "feed"
-      s:await_notes("began", count)
-    end
+    start_one_by_one(4)
   end)
 
   it("slow tasks don't all go to one, though it has room", function()
@@ -169,10 +173,7 @@ describe("among hosts that serve the same tasks", function()
 
     it("in a host", function()
       start_hosts(2, 1)
-      for count = 1, 2 do
-        s:enqueue "feed"
-        s:await_notes("began", count)
-      end
+      start_one_by_one(2)
     end)
 
     it("in a worker that uses the module", function()
@@ -190,6 +191,13 @@ describe("among hosts that serve the same tasks", function()
       s:await(s:enqueue "feed", "running")
     end)
   end
+end)
+
+it("waiting for a task leaves the application's idle_session_timeout as it was", function()
+  local q = host.connect(s.db)
+  q:query "set idle_session_timeout = '3h'"
+  q:claim { types = "feed", wait = 0.05 }
+  assert.equal("3h", q:query("show idle_session_timeout")[1].idle_session_timeout)
 end)
 
 it("a host that has reloaded is told of its new types", function()

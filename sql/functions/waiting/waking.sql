@@ -78,6 +78,11 @@ begin
   if locks is null and not pg_try_advisory_lock(moonq._lock_space(), lead) then
     lacking := array[lead];
     return;
+  elsif locks is null then
+    perform set_config('moonq._own_timeout', current_setting('idle_session_timeout'), false);
+    set moonq._leads = on;
+    -- A leader that is frozen or cut off would keep its locks for hours. Live ones ask again.
+    set idle_session_timeout = '12s';
   end if;
   select coalesce(locks, array[lead]) || array_agg(flag) filter (where is_taken),
     array_agg(flag) filter (where not is_taken),
@@ -88,9 +93,6 @@ begin
       except select unnest(locks)
     ) wanted (flag) offset 0
   ) tried;
-  set moonq._leads = on;
-  -- A leader that is frozen or cut off would keep its locks for hours. Live ones ask again.
-  set idle_session_timeout = '12s';
 end $$;
 
 -- Names the locks, so that the workers which lack one ask for it. If this one `has_backlog`, tasks
@@ -101,7 +103,7 @@ language plpgsql as $$
 begin
   perform pg_advisory_unlock(moonq._lock_space(), unnest(locks));
   reset moonq._leads;
-  reset idle_session_timeout;
+  perform set_config('idle_session_timeout', current_setting('moonq._own_timeout', true), false);
   perform pg_notify('moonq_wake',
     case when has_backlog then 'backlog ' else 'vacancy ' end || array_to_string(locks, ' '));
 end $$;
