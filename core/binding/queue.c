@@ -90,9 +90,9 @@ static int new_driver(lua_State *L) {
                    .timeout = timeout,
                    .worker = {.out_of_memory = &self->out_of_memory},
                    .claimer = {.worker = &self->worker, .cursor = empty},
+                   .wakeups = mq_wakeups_new(&self->out_of_memory),
                    .upkeep = {.lease = MQ_NEVER, .prune_at = prune_at}};
   self->worker.types = self->worker.attempts = self->worker.queues = empty;
-  self->wakeups.locks = self->wakeups.lacking = self->wakeups.types = self->wakeups.queues = empty;
   luaL_setmetatable(L, DRIVER);
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, 1);

@@ -108,7 +108,7 @@ void mq_request_send(mq_request *self, mq_connection *connection, double deadlin
     statements[i].lengths = lengths + first;
     statements[i].formats = formats + first;
   }
-  if (!strncmp(self->statements[0].sql, "call ", 5))
+  if (self->uses_no_table || !strncmp(self->statements[0].sql, "call ", 5))
     mq_connection_send(connection, statements, self->count, deadline);
   else
     mq_send_in_transaction(connection, statements, self->count, deadline);

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
   bool *out_of_memory; /* as in mq_buffer. Once that is set, it must not be sent */
   mq_callback callback;
+  bool uses_no_table; /* so any isolation level will do */
   int count;
   mq_statement statements[MQ_MOST_STATEMENTS - 2];
   int parameter_count;
@@ -55,7 +56,7 @@ void mq_array_add_integer(mq_buffer *array, int64_t item);
 int mq_send_in_transaction(mq_connection *connection, const mq_statement *statements, int count,
                            double deadline);
 
-/* Sends it in that way. A CALL goes as it is, because the procedure commits by itself. */
+/* Sends it in that way, unless it uses no table or is a CALL, which commits by itself. */
 void mq_request_send(mq_request *self, mq_connection *connection, double deadline);
 
 void mq_request_free(mq_request *self);

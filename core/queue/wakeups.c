@@ -114,6 +114,7 @@ static void on_disarmed(void *wakeups, const mq_reply *reply) {
 void mq_wakeups_disarm(mq_wakeups *self, bool has_backlog, mq_request *request) {
   if (!self->locks.data) return;
   request->callback = (mq_callback){on_disarmed, self};
+  request->uses_no_table = true;
   mq_add_statement(request, "select moonq._disarm($1, $2)");
   mq_add_bytes(request, mq_buffer_slice(&self->locks));
   mq_add_boolean(request, has_backlog);
@@ -144,6 +145,7 @@ void mq_wakeups_arm(mq_wakeups *self, const mq_worker *worker, mq_readiness read
       !mq_is_due(alarm, fmax(self->arm_at, self->flood_ends) + readiness.load * DEFERENCE))
     return;
   request->callback = (mq_callback){on_armed, self};
+  request->uses_no_table = true;
   mq_add_statement(request, "select * from moonq._arm($1, $2, $3)");
   mq_add_bytes(request, mq_buffer_slice(&worker->types));
   mq_add_bytes(request, mq_buffer_slice(&worker->queues));
@@ -154,11 +156,15 @@ void mq_wakeups_keep_lead(mq_wakeups *self) {
   if (self->locks.data) self->arm_at = fmin(self->arm_at, mq_now());
 }
 
+mq_wakeups mq_wakeups_new(bool *out_of_memory) {
+  mq_buffer empty = {.out_of_memory = out_of_memory};
+  return (mq_wakeups){.locks = empty, .lacking = empty, .types = empty, .queues = empty};
+}
+
 void mq_wakeups_reset(mq_wakeups *self) {
   mq_buffer_free(&self->locks);
   mq_buffer_free(&self->lacking);
   mq_buffer_free(&self->types);
   mq_buffer_free(&self->queues);
-  *self = (mq_wakeups){
-      .locks = self->locks, .lacking = self->lacking, .types = self->types, .queues = self->queues};
+  *self = mq_wakeups_new(self->locks.out_of_memory);
 }

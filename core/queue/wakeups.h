@@ -40,6 +40,9 @@ typedef struct {
   uint64_t claimed; /* tasks, ever */
 } mq_readiness;
 
+/* `out_of_memory` is as in mq_buffer. */
+mq_wakeups mq_wakeups_new(bool *out_of_memory);
+
 /* Takes in the notifications that the connection has received. Given NULL, it discards them. */
 void mq_wakeups_read(mq_wakeups *self, PGconn *pg);
 

@@ -89,6 +89,7 @@ bool mq_listener_test(mq_listener *self, mq_request *request) {
   self->test_at = alarm->now + TEST_EVERY;
   self->test_deadline = alarm->now + self->link.timeout + TEST_TIME;
   request->callback = (mq_callback){on_test_sent, self};
+  request->uses_no_table = true;
   add_about_test_channel(self, "notify", request);
   return true;
 }
