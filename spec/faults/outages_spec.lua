@@ -60,6 +60,16 @@ describe("on a faulty network", function()
     assert.equal("done 1: 3", s:tally())
   end)
 
+  it("an idle host finds out a silent listener by its test notification", function()
+    local worker = s:via(link):start({ feed = scene.EMPTY }, "--poll", "60s", "--lease", "6s")
+    s:await_idle(1)
+    link:swallow "listen moonq"
+    link:restore()
+    worker:wait_for "notifications arrive again"
+    s:enqueue "feed"
+    assert.equal("done 1: 1", s:settle())
+  end)
+
   it("a silent listener and an unanswered claim are both given up and replaced", function()
     local worker = s:via(link):start({ feed = scene.EMPTY }, "--poll", "60s", "--lease", "6s")
     s:await_idle(1)
