@@ -80,3 +80,43 @@ it("under an old snapshot, joining a line reads no more index entries after more
     end)
   end)
 end)
+
+describe("a task that comes after another costs no more beside more dependencies,", function()
+  local OTHERS = [[
+    with needed as (
+      insert into moonq.tasks (type) select 'other' from generate_series(1, $1) returning id
+    )
+    select moonq.enqueue('other', after => array_agg(id)) from needed]]
+
+  local function from_enqueue_to_pruning(size)
+    s.q:query(OTHERS, size)
+    return m:measure(function()
+      local first = m.q:enqueue("first")
+      local second = m.q:enqueue("next", {}, { after = { first }, serial_key = "line" })
+      local third = m.q:enqueue("next", {}, { after = { first } })
+      for _, id in ipairs { second, third } do
+        assert(m.q:cancel(id))
+        assert(m.q:retry(id))
+      end
+      for _, type in ipairs { "first", "next", "next" } do
+        assert(m.q:claim { types = { type }, wait = 20 }):complete()
+      end
+      assert.equal(3, m.q:query("select pruned from moonq._prune(0)")[1].pruned)
+    end).buffers
+  end
+
+  it("if there was one at the last analyze", function()
+    s.q:query(OTHERS, 1)
+    s.q:query("vacuum analyze")
+    expect_flat(3000, from_enqueue_to_pruning)
+  end)
+
+  it("if there were few among many dead ones", function()
+    s:transaction("set transaction isolation level repeatable read; select 1")
+    s.q:query(OTHERS, 3000)
+    s.q:query("delete from moonq.tasks")
+    s.q:query(OTHERS, 3)
+    s.q:query("vacuum analyze")
+    expect_flat(3000, from_enqueue_to_pruning)
+  end)
+end)

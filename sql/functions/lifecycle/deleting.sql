@@ -15,7 +15,7 @@ begin
   delete from moonq.failures where task_id = any (ids);
   delete from moonq._steps where task_id = any (ids);
   delete from moonq._signals where task_id = any (ids);
-  delete from moonq._dependencies where task_id = any (ids);
+  delete from moonq._dependencies where coalesce(task_id) = any (ids);
   delete from moonq._origins where task_id = any (ids);
   delete from moonq._refusals where subject = any (ids::text[]);
 

@@ -51,10 +51,7 @@ begin
 
   -- The ids are in order, so one look at their range mostly shows that nobody has to be told.
   if current_setting('transaction_isolation') <> 'read committed'
-    or (
-      select true from moonq._dependencies where needs_id between done[1] and done[moved]
-      order by needs_id limit 1
-    )
+    or exists (select from moonq._dependencies where needs_id between done[1] and done[moved])
     or exists (select from moonq._watchers where task_id between done[1] and done[moved])
   then
     freed := moonq._tell_dependants(done) or freed;

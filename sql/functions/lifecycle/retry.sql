@@ -10,13 +10,13 @@ declare
   retried constant uuid[] := moonq._lock_retriable(ids);
 begin
   -- Awaits are dropped: the replay may never come to them, and asks anew if it does.
-  delete from moonq._dependencies d where task_id = any (retried) and share = 0
+  delete from moonq._dependencies d where coalesce(task_id) = any (retried) and share = 0
     and (select true from moonq._steps s where s.undo_id = d.needs_id limit 1) is null;
   update moonq.tasks t set
     (status, _wait) = (
       select case when wait is null then 'pending' else 'waiting' end, wait from (select case
         when t.serial_key is not null then 'line'
-        when (select true from moonq._dependencies d where d.task_id = t.id limit 1)
+        when exists (select from moonq._any_dependency(t.id))
           or (select true from moonq._stopping s where s.task_id = t.id limit 1)
           or (select true from moonq._steps s where s.undo_id = t.id limit 1) then 'tasks'
       end) reason (wait)

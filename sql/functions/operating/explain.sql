@@ -151,7 +151,8 @@ begin
   order by moonq._is_finished(u.status) desc, (u.step).last_write desc limit 1;
   if not found then
     select count(*), (array_agg(needs_id order by needs_id))[1] into open, blocker from (
-      select needs_id from moonq._dependencies d where task_id = t.id and state in ('armed', 'new')
+      select needs_id from moonq._dependencies d
+      where coalesce(task_id) = t.id and state in ('armed', 'new')
         and (select not moonq._is_finished(status) from moonq.tasks where id = d.needs_id)
       limit most + 1
     ) needed;
@@ -189,7 +190,7 @@ begin
   if t.status = 'cancelled' then
     select needs_id, 'It was cancelled, because a task that it comes after is not done.'
     into blocker, message from moonq._dependencies
-    where task_id = t.id and state = 'broken' limit 1;
+    where coalesce(task_id) = t.id and state = 'broken' limit 1;
     if not found then
       select id, 'It was cancelled with its parent.' into blocker, message from moonq.tasks
       where id = t.parent_id and status || '' = 'cancelled' and finished_at - t.finished_at = '0';

@@ -85,7 +85,7 @@ begin
     from moonq._dependencies d left join lateral (
       select t.status from moonq.tasks t where t.id = d.needs_id for share skip locked
     ) locked on true
-    where d.task_id = review.key::uuid and d.state = 'new' limit batch
+    where coalesce(d.task_id) = review.key::uuid and d.state = 'new' limit batch
   ), armed as (
     update moonq._dependencies d set cancels = d.cancels and f.status is distinct from 'done',
       state = case
@@ -106,6 +106,12 @@ begin
   return counted.gained;
 end $$;
 
+-- A row if the task has dependencies. Naming `state` rules out a scan of the whole primary key.
+create or replace function moonq._any_dependency(task uuid) returns setof boolean
+language sql stable as $$
+  select true from moonq._dependencies where coalesce(task_id) = task and state > '' limit 1
+$$;
+
 -- One of a task's dependencies in this state, up to `last`. Tasks tend to finish in the order of
 -- their ids, so looking from the far end skips the dead entries.
 create or replace function moonq._dependency(task uuid, state text, last uuid default null)
@@ -113,9 +119,9 @@ returns uuid language plpgsql as $$
 begin
   return (
     select d.needs_id from moonq._dependencies d
-    where d.task_id = task and d.state between _dependency.state and _dependency.state
-      and d.needs_id <= coalesce(last, 'ffffffffffffffffffffffffffffffff')
-    order by d.state desc, d.needs_id desc limit 1
+    where coalesce(d.task_id) = task and d.state = _dependency.state
+      and coalesce(d.needs_id) <= coalesce(last, 'ffffffffffffffffffffffffffffffff')
+    order by coalesce(d.needs_id) desc limit 1
   );
 end $$;
 

@@ -114,8 +114,8 @@ begin
       select task
       union
       select d.needs_id from needed n, lateral (
-        select needs_id from moonq._dependencies
-        where task_id = n.id and state in ('new', 'armed') and (n.id <> task or share > 0) offset 0
+        select needs_id from moonq._dependencies where coalesce(task_id) = n.id
+          and state in ('new', 'armed') and (n.id <> task or share > 0) offset 0
       ) d
     )
     select from needed n where (
@@ -150,8 +150,7 @@ language plpgsql as $$
 begin
   with seated as (
     update moonq.tasks t set (status, _wait) = (
-      select coalesce(max('waiting'), 'pending'), max('tasks')
-      from (select from moonq._dependencies where task_id = t.id limit 1) any_dependency
+      select coalesce(max('waiting'), 'pending'), max('tasks') from moonq._any_dependency(t.id)
     ) where ctid = any (array(
       select ctid from moonq.tasks w where id = any (waiters) and _wait is not distinct from 'line'
         and not exists (select from moonq._stopping s where s.serial_key = w.serial_key offset 0)

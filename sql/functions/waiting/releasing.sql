@@ -4,7 +4,7 @@
 create or replace function moonq._wait_again(ids uuid[]) returns void
 language plpgsql as $$
 begin
-  update moonq._dependencies set state = 'new' where task_id = any (ids);
+  update moonq._dependencies set state = 'new' where coalesce(task_id) = any (ids);
   insert into moonq._reviews (kind, key) select 'task', unnest(ids);
   perform moonq._review_join(serial_key, _seq) from moonq.tasks
   where id = any (ids) and _wait is not distinct from 'line';

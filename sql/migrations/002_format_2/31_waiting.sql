@@ -7,6 +7,11 @@ alter table moonq._reviews
   add column locked_since timestamptz; -- when it was first put off because of a locked row
 create index _reviews_joins on moonq._reviews (key, joined_by) where joined_by is not null;
 
+-- With coalesce, no condition suits both this and the primary key, which has the same two ids.
+drop index moonq._dependencies_of_task;
+create index _dependencies_of_task
+  on moonq._dependencies (coalesce(task_id), state, coalesce(needs_id));
+
 -- Where lookups may start. See functions/waiting/marks.sql.
 create table moonq._marks (
   name text collate "C" not null,
