@@ -89,7 +89,7 @@ static int new_driver(lua_State *L) {
   *self = (driver){.handle = handle,
                    .timeout = timeout,
                    .worker = {.out_of_memory = &self->out_of_memory},
-                   .claimer = {.worker = &self->worker, .cursor = empty},
+                   .claimer = {.worker = &self->worker},
                    .wakeups = mq_wakeups_new(&self->out_of_memory),
                    .upkeep = {.lease = MQ_NEVER, .prune_at = prune_at}};
   self->worker.types = self->worker.attempts = self->worker.queues = empty;
@@ -102,7 +102,7 @@ static int new_driver(lua_State *L) {
 static int free_driver(lua_State *L) {
   driver *self = check_driver(L);
   mq_wakeups_reset(&self->wakeups);
-  mq_claimer_free(&self->claimer);
+  mq_cursors_free(&self->claimer.cursors);
   mq_worker_free(&self->worker);
   return 0;
 }

@@ -18,13 +18,8 @@ void mq_claimer_note_freed(mq_claimer *self, const mq_task *task) {
     self->urgent_until = mq_now() + URGENT_TIME + URGENT_CLAIMS * self->claim_time;
 }
 
-void mq_claimer_free(mq_claimer *self) {
-  mq_buffer_free(&self->cursor);
-  mq_buffer_free(&self->top_up_cursor);
-}
-
 void mq_claimer_rewind(mq_claimer *self) {
-  mq_claimer_free(self);
+  mq_cursors_free(&self->cursors);
   self->has_more = self->needs_slot = false;
   mq_claimer_wake(self);
 }
@@ -50,7 +45,7 @@ typedef struct {
 } answer;
 
 /* After any error the claim stays lost: even the server's own may have come after the commit. */
-static answer read_reply(mq_claimer *self, const mq_reply *reply, mq_buffer *cursor) {
+static answer read_reply(mq_claimer *self, const mq_reply *reply) {
   if (reply->error) {
     self->was_fenced = reply->error->code == MQ_ERROR_FENCED;
     if (mq_error_is_timeout(reply->error)) self->most = fmax(self->wanted / 2.0, 1);
@@ -60,7 +55,7 @@ static answer read_reply(mq_claimer *self, const mq_reply *reply, mq_buffer *cur
   self->most = fmin(self->most * REGROWTH, INT32_MAX);
   mq_slice fields = mq_reply_column(reply, "reply");
   mq_slice_take(&fields, 4); /* their number */
-  mq_buffer_set(cursor, mq_binary_field(&fields));
+  mq_buffer_set(&self->cursors.recent[0].value, mq_binary_field(&fields));
   read_tasks(self, mq_binary_field(&fields));
   if (!self->worker->out_of_memory || !*self->worker->out_of_memory) self->lost_token = 0;
   bool has_more = mq_binary_integer(mq_binary_field(&fields));
@@ -70,13 +65,13 @@ static answer read_reply(mq_claimer *self, const mq_reply *reply, mq_buffer *cur
 static void on_topped_up(void *claimer, const mq_reply *reply) {
   mq_claimer *self = claimer;
   self->has_topped_up = true;
-  self->top_up_has_more = read_reply(self, reply, &self->top_up_cursor).has_more;
+  self->top_up_has_more = read_reply(self, reply).has_more;
 }
 
 static void on_claimed(void *claimer, const mq_reply *reply) {
   mq_claimer *self = claimer;
   if (!self->has_more) self->lowest_priority = INT32_MAX;
-  answer got = read_reply(self, reply, &self->cursor);
+  answer got = read_reply(self, reply);
   if (!got.is_read) return;
   self->has_more = got.has_more;
   const mq_task *last = self->claimed.last;
@@ -102,12 +97,13 @@ void mq_claimer_claim(mq_claimer *self, const mq_claim *claim, mq_request *reque
                    "call moonq._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, null)");
   mq_add_int8(request, mq_worker_lease_id(worker, self->token));
   mq_add_int8(request, self->token);
+  mq_buffer *types = mq_add_parameter(request);
   if (is_top_up) {
-    mq_array_add(mq_array_begin(mq_add_parameter(request), MQ_TEXT), claim->top_up_type);
+    mq_array_add(mq_array_begin(types, MQ_TEXT), claim->top_up_type);
     mq_array_add_integer(mq_array_begin(mq_add_parameter(request), MQ_INT4),
                          claim->top_up_attempts);
   } else {
-    mq_add_bytes(request, mq_buffer_slice(&worker->types));
+    mq_buffer_set(types, mq_buffer_slice(&worker->types));
     mq_add_bytes(request, mq_buffer_slice(&worker->attempts));
   }
   mq_buffer_set(mq_array_begin(mq_add_parameter(request), MQ_TEXT),
@@ -120,7 +116,9 @@ void mq_claimer_claim(mq_claimer *self, const mq_claim *claim, mq_request *reque
     mq_add_parameter(request);
   else
     mq_add_float8(request, worker->lease);
-  mq_add_bytes(request, mq_buffer_slice(is_top_up ? &self->top_up_cursor : &self->cursor));
+  mq_cursors_choose(&self->cursors, mq_buffer_slice(types), mq_buffer_slice(&worker->queues),
+                    worker->out_of_memory);
+  mq_add_bytes(request, mq_buffer_slice(&self->cursors.recent[0].value));
 }
 
 void mq_claimer_search(mq_claimer *self, int count, mq_request *request) {

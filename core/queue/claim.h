@@ -1,11 +1,12 @@
 /* Claiming: pending -> running.
  *
- * The database chooses the tasks: see sql/functions/claim. The claimer keeps the cursor that makes
+ * The database chooses the tasks: see sql/functions/claim. The claimer keeps the cursors that make
  * each claim cheap, knows when the next is worth making, and undoes one whose reply was lost. */
 #pragma once
 
 #include "base/clock.h"
 #include "pg/request.h"
+#include "queue/cursors.h"
 #include "queue/worker.h"
 
 typedef struct {
@@ -21,11 +22,11 @@ typedef struct {
   int64_t token;      /* of the last claim. Its driver starts it at a random number */
   int64_t lost_token; /* of a claim that has had no reply, until it has been voided */
   double void_at;
-  double most; /* tasks in a claim, or 0 if none has timed out */
-  mq_buffer cursor;
-  mq_tasks claimed; /* in the order in which they should start; for the driver to take */
-  uint64_t count;   /* of all the tasks that it has claimed */
-  bool was_fenced;  /* the lease had lapsed; for the driver to clear */
+  double most;        /* tasks in a claim, or 0 if none has timed out */
+  mq_cursors cursors; /* its driver frees them */
+  mq_tasks claimed;   /* in the order in which they should start; for the driver to take */
+  uint64_t count;     /* of all the tasks that it has claimed */
+  bool was_fenced;    /* the lease had lapsed; for the driver to clear */
   bool is_drained;
 
   /* Of the last claim. */
@@ -39,7 +40,6 @@ typedef struct {
   double task_bytes; /* on average, in its reply */
 
   /* A top-up leaves all of those as they are. */
-  mq_buffer top_up_cursor;
   bool has_topped_up; /* one has had its reply; for the driver to clear */
   bool top_up_has_more;
 
@@ -70,8 +70,5 @@ void mq_claimer_wake(mq_claimer *self);
 /* A task's end may have made way for another of its kind. */
 void mq_claimer_note_freed(mq_claimer *self, const mq_task *task);
 
-/* Forgets the cursor, which may mean nothing to a new session's server, and wakes the claimer. */
+/* Forgets the cursors, which may mean nothing to a new session's server, and wakes the claimer. */
 void mq_claimer_rewind(mq_claimer *self);
-
-/* Frees its cursors. */
-void mq_claimer_free(mq_claimer *self);

@@ -206,6 +206,51 @@ describe("a task costs no more behind more", function()
   end)
 end)
 
+describe("behind more tasks of another type, a worker pays no more for changing between", function()
+  local function add_others(count)
+    s.q:query("select count(moonq.enqueue('other')) from generate_series(1, $1)", count)
+  end
+
+  local function changing_between(choices)
+    local function claim_each()
+      for _, choice in ipairs(choices) do
+        s:enqueue(choice.types[1], {}, { queue = choice.queues and choice.queues[1] })
+        assert(m.q:claim(choice)):complete()
+      end
+    end
+    return function(size)
+      add_others(size)
+      claim_each()
+      claim_each()
+      return buffers_for_each_task(claim_each)
+    end
+  end
+
+  it("types", function()
+    expect_flat(2000, changing_between { { types = { "a" } }, { types = { "b" } } })
+  end)
+
+  it("queues", function()
+    local choices = { { types = { "a" }, queues = { "x" } }, { types = { "a" }, queues = { "y" } } }
+    expect_flat(2000, changing_between(choices))
+  end)
+
+  it("the types of its batches", function()
+    local BATCH = "return { batch = { size = 2 }, run = function() end }"
+    local function run_each()
+      for _, type in ipairs { "'call'", "'second'", "'call'", "'second'" } do
+        run_together(2, { type = type })
+      end
+    end
+    expect_flat(2000, function(size)
+      add_others(size)
+      s:via(m):start({ call = BATCH, second = BATCH }, "--concurrency", 1, "--poll", "60s")
+      run_each()
+      return buffers_for_each_task(run_each)
+    end)
+  end)
+end)
+
 describe("with more overrides for other tenants,", function()
   local OVERRIDE = [[
     select count(moonq.set_limit(type => 'call', concurrency => 10, limit_key => $1 || n))

@@ -235,6 +235,6 @@ void mq_database_close(mq_database *self) {
   mq_link_close(&self->outcome_link);
   mq_link_close(&self->listener.link);
   mq_wakeups_reset(&self->listener.wakeups);
-  mq_claimer_free(&self->claimer);
+  mq_cursors_free(&self->claimer.cursors);
   mq_worker_free(&self->worker);
 }
