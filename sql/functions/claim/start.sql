@@ -52,6 +52,7 @@ declare
   choice moonq._choice;
   tried integer; -- the chosen tasks, up to the last that was started or passed over
   quick integer;
+  got integer;
   replaced record;
 begin
   loop
@@ -60,13 +61,14 @@ begin
     reach := cardinality(choice.tasks) / 2;
     exit when (choice.bytes > request.bytes and reach > 0) is not true;
   end loop;
-  tried := coalesce(least(cardinality(choice.tasks), moonq._within_limits(limited.usages, choice)), 0);
+  tried := coalesce(moonq._within_limits(limited.usages, choice), cardinality(choice.tasks), 0);
   quick := coalesce(array_position(choice.may_prefetch[:tried], false) - 1, tried);
   is_full := tried > greatest(quick, request.slots);
   wanted := least(wanted, greatest(quick, request.slots));
   tried := case when quick >= request.slots then quick else tried end;
   started := moonq._start(choice, 1, tried, wanted, limited.lanes, request);
   tried := coalesce(started.nths[wanted], tried);
+  got := coalesce(cardinality(started.ids), 0);
 
   lanes := case when is_fair then moonq._charge_tenants(limited.lanes, choice, started)
     else limited.lanes end;
@@ -78,9 +80,9 @@ begin
     );
   end if;
   replaced := moonq._replace_turns(lanes, request,
-    case when tried > coalesce(cardinality(started.ids), 0) then choice.tasks[:tried] else '{}' end);
+    case when tried > got then choice.tasks[:tried] else '{}' end);
   request.ignored := request.ignored || replaced.ignored;
-  request.slots := greatest(request.slots - coalesce(cardinality(started.ids), 0), 0);
+  request.slots := greatest(request.slots - got, 0);
   request.bytes := request.bytes - coalesce(octet_length(started.records), 0);
   are_spent := not replaced.has_added and limited.usages is null
     and cardinality(lanes) = cardinality(limited.lanes);

@@ -73,7 +73,7 @@ begin
         due::int * ~priority, due::int * (place).rank, run_at, seq
       from moonq._lane_tasks(lane, request) where ctid <> all (passed) limit 1
     ) next (list, urgency, rank, run_at, seq)
-    -- Each claim of the lane would add a turn for the same future task, so it keeps the one there is.
+    -- A future task keeps the turn that it has, or each claim of its lane would add another.
     where next.list <> 2 or (
       select true from moonq._turns t
       where (t.list, t.urgency, t.rank, t.run_at, t.seq) = (2, 0, 0, next.run_at, next.seq)

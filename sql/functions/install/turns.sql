@@ -1,6 +1,6 @@
 -- Rebuilding what claims rely on, after an upgrade or a copy that left it out.
 
--- Gives a turn to every lane that lacks an early enough one, and has uncounted running tasks counted.
+-- Gives a turn to each lane that lacks an early enough one, and has running tasks counted.
 create or replace function moonq._repair_turns() returns void
 language plpgsql as $$
 begin

@@ -20,7 +20,8 @@ begin
     when value @? 'strict $.**{199} ? (@.type() == "array" || @.type() == "object")' then null
     when octet_length(value::text) + used >= 16000000 then null
     when exists (
-      select from jsonb_path_query(value, 'strict $.** ? (@.type() == "number") ? (@.abs() > 9e18)') n
+      select
+      from jsonb_path_query(value, 'strict $.** ? (@.type() == "number") ? (@.abs() > 9e18)') n
       where not moonq._is_lua_number(n::numeric)
     ) then null
     else value

@@ -4,7 +4,8 @@
 -- Entry point: reader
 create or replace function moonq._retention_periods() returns table (status text, keep interval)
 language sql stable as $$
-  select d.status, coalesce((select r.keep from moonq._retention r where r.status = d.status), d.keep)
+  select d.status,
+    coalesce((select r.keep from moonq._retention r where r.status = d.status), d.keep)
   from (values ('cancelled', interval '7 days'), ('done', '7 days'), ('error', '30 days'))
     d (status, keep)
 $$;

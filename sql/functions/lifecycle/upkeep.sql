@@ -87,7 +87,8 @@ begin
       rescued := moonq._rescue(contact, lease);
       next_due := case when rescued > 0 and moonq._time_limit() is not null then now() end;
     when 'expiring' then next_due := case when moonq._expire((batch + 1) / 2) then now() end;
-    when 'finishing' then next_due := case when moonq._adopt_finished((batch + 1) / 2) then now() end;
+    when 'finishing' then
+      next_due := case when moonq._adopt_finished((batch + 1) / 2) then now() end;
     when 'releasing' then next_due := moonq._resolve_due((batch + 3) / 4);
     when 'scheduling' then next_due := moonq._fire_schedules(batch);
     when 'pruning' then next_due := case when (moonq._prune(null, batch)).more then now() end;

@@ -5,7 +5,7 @@ select s.task_id, s.name, s.kind, s.value, s.error,
     then s.failures + (s.finished_at is not null and s.error is null)::integer
   end as attempts,
   s.max_attempts, s.signal, s.undo, s.undo_id,
-  case when s.undone then 'done' else (select u.status from moonq.tasks u where u.id = s.undo_id) end
-    as undo_status,
+  case when s.undone then 'done'
+    else (select u.status from moonq.tasks u where u.id = s.undo_id) end as undo_status,
   s.created_at, s.wake_at, s.finished_at
 from moonq._steps s where s.forgotten = 0;

@@ -23,8 +23,8 @@ language sql immutable as $$
   select case when cancels and status is distinct from 'done' then 'broken' else 'met' end
 $$;
 
--- Settles the dependencies on tasks that have ended: one on each, and `extra` more in all. It leaves
--- a review for the rest. `starts` are where earlier calls stopped. Returns whether it told anybody.
+-- Settles the dependencies on tasks that have ended: one on each, and `extra` more in all. The rest
+-- get a review. `starts` are where earlier calls stopped. Returns whether it told anybody.
 -- A task that is done can no longer cancel anything, even if it is deleted later.
 create or replace function moonq._settle_dependencies(ids uuid[], starts uuid[], extra integer)
 returns boolean language plpgsql as $$

@@ -72,7 +72,7 @@ begin
   );
 end $$;
 
--- The task that holds a line, or else the next in it. `joined` is the earliest that has just joined.
+-- The task that holds a line, or else the next in it. `joined` is the earliest newcomer.
 -- A retry or a late commit joins in front of the mark, so the mark is first moved back to those.
 create or replace function moonq._front_of_line(
   line text, joined bigint, out seq bigint, out id uuid, out wait text

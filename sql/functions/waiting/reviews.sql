@@ -93,8 +93,8 @@ declare
 begin
   for round in 1..20 loop
     exit when current_setting('transaction_isolation') <> 'read committed';
-    select count(*), array_agg(ctid) filter (where due_at <= clock_timestamp() and resume_at is null)
-      as due
+    select count(*),
+      array_agg(ctid) filter (where due_at <= clock_timestamp() and resume_at is null) as due
     into own from moonq._reviews where author = pg_current_xact_id();
     if own.due is null then
       return own.count > 0;
@@ -126,8 +126,8 @@ begin
     select least(mark.from_time, min(due_at)) into mark.from_time from (
       select due_at from moonq._reviews where author >= pg_snapshot_xmax(mark.seen)
       union all
-      select due_at from moonq._reviews where author = any (array(select pg_snapshot_xip(mark.seen)))
-      offset 0
+      select due_at from moonq._reviews
+      where author = any (array(select pg_snapshot_xip(mark.seen))) offset 0
     ) unseen;
   end if;
   select due_at into first_due from moonq._reviews

@@ -37,8 +37,8 @@ language sql immutable as $$
   end
 $$;
 
--- Stores the outcome of each task as a step, whose name begins with its id, and returns them. If any
--- task is unfinished, it returns none and stores only that the caller has got this far. It is a
+-- Stores the outcome of each task as a step, whose name begins with its id, and returns them. If
+-- any is unfinished, it returns none and stores only that the caller has got this far. It is a
 -- single statement, so that no task can be retried between being found finished and being read.
 -- Entry point: worker
 create or replace function moonq._await(task uuid, token bigint, ids uuid[], names text[])
