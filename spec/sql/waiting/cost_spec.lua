@@ -88,8 +88,14 @@ describe("a task that comes after another costs no more beside more dependencies
     )
     select moonq.enqueue('other', after => array_agg(id)) from needed]]
 
+  -- At a stricter level, a commit would leave work on the others to the claims that are measured.
+  before_each(function()
+    s.q:query("set default_transaction_isolation = 'read committed'")
+  end)
+
   local function from_enqueue_to_pruning(size)
     s.q:query(OTHERS, size)
+    assert.equal(0, s:value "select count(*) from moonq._dependencies where state = 'new'")
     return m:measure(function()
       local first = m.q:enqueue("first")
       local second = m.q:enqueue("next", {}, { after = { first }, serial_key = "line" })
