@@ -115,6 +115,28 @@ describe("a shutdown", function()
     assert.equal(0, worker:wait(), tostring(worker))
     assert.equal("pending 0: 1", s:tally())
   end)
+
+  it("reports no trouble when giving up the lease refuses a claim on its way", function()
+    local SESSIONS = [[
+      select count(*) from pg_stat_activity
+      where datname = current_database() and query like ]]
+    local worker = s:start({ feed = scene.EMPTY }, "--poll", "0.05s")
+    local producer = s:transaction "lock table moonq._reviews; select moonq.enqueue('feed')"
+    s:await_value(1, SESSIONS .. "'call moonq._claim%' and wait_event = 'relation'")
+    local lease = s:transaction "select from moonq._workers for key share"
+    worker:signal "TERM"
+    s:await_value(1, SESSIONS .. "'%moonq._leave(%' and wait_event = 'transactionid'")
+
+    worker:signal "STOP" -- so that it gets both replies at once
+    lease:query "commit"
+    s:await_value(0, "select count(*) from moonq._workers")
+    producer:query "commit"
+    s:await_value(0, SESSIONS .. "'call moonq._claim%' and state = 'active'")
+    worker:signal "CONT"
+    assert.equal(0, worker:wait(), tostring(worker))
+    assert.not_matches("database_trouble", worker.stderr)
+    assert.equal("pending 0: 1", s:tally())
+  end)
 end)
 
 describe("a type that the host has no handler for", function()

@@ -198,10 +198,12 @@ static void advance_lease(mq_database *self, const mq_load *load) {
     return;
   mq_request request = {0};
   const bool *hears = self->listener.knows ? &self->listener.hears : NULL;
-  if (self->is_stopping && LIST_EMPTY(&self->worker.tasks))
+  if (self->is_stopping && LIST_EMPTY(&self->worker.tasks)) {
+    self->claim_link.may_fail = true; /* a claim that is still on its way will find no lease */
     mq_lease_leave(lease, &request);
-  else
+  } else {
     mq_lease_renew(lease, self->alarm, load->running > 0, hears, &request);
+  }
   mq_link_send(&self->lease_link, &request);
 }
 

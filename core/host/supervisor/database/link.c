@@ -34,7 +34,7 @@ static void watch(mq_link *self) {
 
 /* Logs a failure, once for each run of them, and pauses the link for longer each time. */
 static void back_off(mq_link *self, const char *why) {
-  if (self->failures++ == 0) {
+  if (self->failures++ == 0 && !self->may_fail) {
     mq_log_begin(self->log, MQ_WARN, "database_trouble");
     mq_log_text(self->log, "connection", mq_slice_of(self->name));
     mq_log_end(self->log, mq_slice_of(why));

@@ -16,6 +16,7 @@ typedef struct {
   double timeout;
   double longest_pause;
   bool leaves_errors;  /* the server's errors are the caller's to log and wait out */
+  bool may_fail;       /* a failure is expected, and is not logged */
   mq_wakeups *wakeups; /* that its notifications go to, if any */
 
   mq_connection connection;
