@@ -12,7 +12,7 @@ STRICT = $(patsubst %.c,$(BUILD)/werror/obj/%.o,$(filter core/%.c,$(C_FILES)))
 LINTERS := $(if $(filter-out spec/%,$(LUA_FILES)),lint-types) \
   $(if $(LUA_FILES),lint-lua-format lint-luacheck) \
   $(if $(C_FILES),lint-c-format lint-tidy) $(if $(STRICT),lint-warnings) \
-  $(if $(filter file,$(origin FILES)),lint-layers)
+  $(if $(filter file,$(origin FILES)),lint-layers) $(if $(filter sql%,$(FILES)),lint-sql)
 
 .tools/node_modules/.bin/stylua:
 	@$(PACKAGES) npm
@@ -30,7 +30,8 @@ format: $(STYLUA)
 	@$(if $(LUA_FILES),$(STYLUA) $(LUA_FILES))
 
 lint: $(STYLUA) $(LUA_LS)
-	@test -n "$(strip $(LINTERS))" || { echo "There is no C or Lua in $(FILES)." >&2; exit 1; }
+	@test -n "$(strip $(LINTERS))" || \
+	  { echo "There is no C, Lua or SQL in $(FILES)." >&2; exit 1; }
 	@$(PACKAGES) build lint
 	+@$(SUBMAKE) --keep-going --output-sync $(LINTERS)
 	@echo "lint: clean"
@@ -48,8 +49,12 @@ lint-warnings:
 	$(MAKE) BUILD=$(BUILD)/werror CFLAGS="-O2 -Werror" $(STRICT)
 
 # Cycles cross files, so `make lint` runs this one only without FILES.
-lint-layers: $(CORE) $(HTTP) $(HOST)
+lint-layers: $(CORE) $(HTTP) $(COURIER) $(HOST)
 	sh .ci/layers.sh $^
+
+# The layers that need no objects, which include those of the SQL.
+lint-sql:
+	sh .ci/layers.sh
 
 # Types cross files, so this one always reads all of the source.
 lint-types: $(LUA_LS)

@@ -25,12 +25,14 @@ test    lua5.1                has_program lua5.1
 test    lua-sql-postgres      has_module luasql.postgres
 test    pgbouncer             has_program pgbouncer
 test    openssl               has_program openssl
+test    curl                  has_program curl
 test    faketime              has_program faketime
 test    graphicsmagick        has_program gm
 test    python3               has_program python3
 lint    clang-format          has_program clang-format
 lint    clang-tidy            has_program clang-tidy
 lint    lua-check             has_program luacheck
+musl    musl-tools            has_program musl-gcc
 npm     npm                   has_program npm
 clang   clang                 has_program clang
 clang   llvm                  has_program llvm-symbolizer
@@ -38,6 +40,11 @@ clang   libclang-rt-dev       has_sanitizers
 rock    luarocks              has_program luarocks
 rock    git                   has_program git
 zip     zip                   has_program zip
+deb     build-essential       is_installed build-essential
+deb     debhelper             has_program dh
+trial   ccache                has_program ccache
+trial   debootstrap           has_program debootstrap
+trial   lintian               has_program lintian
 extra   chromium              has_program chromium
 extra   chromium-driver       has_program chromedriver
 extra   luajit2               has_program luajit
@@ -52,6 +59,7 @@ has_program() { PATH=$PATH:/usr/sbin command -v "$1"; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -E -; }
 has_library() { pkg-config --exists "$1"; }
 has_module() { lua5.4 -e "assert(package.searchpath('$1', package.path .. ';' .. package.cpath))"; }
+is_installed() { [ "$(dpkg-query -Wf '${db:Status-Status}' "$1")" = installed ]; }
 has_sanitizers() { ls "$(clang -print-runtime-dir)"/libclang_rt.fuzzer*; }
 has_postgresql() {
   [ -n "${PG_BINDIR:-}" ] || has_program initdb || ls /usr/lib/postgresql/*/bin/initdb ||

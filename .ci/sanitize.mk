@@ -7,12 +7,15 @@ FUZZ_SEED ?= 1
 FUZZERS := $(patsubst spec/fuzz/%.c,%,$(wildcard spec/fuzz/*.c))
 
 # What `make sanitize` runs. Other specs spend their time in SQL, in Lua, or in C that these reach.
-# Those of processes measure resident memory, in which ASan keeps what has been freed.
+# Those of processes measure resident memory, in which ASan keeps what has been freed. Those of
+# scarcity and platforms take away the processes and the /proc that its leak check needs.
 C_FAULTS := backends isolation leases network outages problems sessions stopping
 C_SPECS := spec/protocol spec/web/server_spec.lua spec/cli/enqueue_spec.lua \
-  $(C_FAULTS:%=spec/faults/%_spec.lua) \
+  $(C_FAULTS:%=spec/faults/%_spec.lua) spec/output/host_spec.lua \
+  $(filter-out %/schema_spec.lua,$(wildcard spec/tracing/*_spec.lua)) \
   $(filter-out spec/module/devdb/% spec/module/testing/% spec/host/systemd_spec.lua \
-    spec/host/fairness_spec.lua spec/host/processes_spec.lua, \
+    spec/host/fairness_spec.lua spec/host/processes_spec.lua spec/host/scarcity_spec.lua \
+    spec/module/exec/platforms_spec.lua, \
     $(wildcard spec/host/*_spec.lua spec/module/*_spec.lua spec/module/*/*_spec.lua))
 
 # Takes the options of `make test`. A report from any process fails the spec file that started it.

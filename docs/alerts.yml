@@ -1,4 +1,5 @@
 # Prometheus alert rules for `moonq web`. Name this file under rule_files: see monitoring.md.
+# Each rule compares only series of one instance, so several databases can share them.
 groups:
   - name: moonq
     rules:
@@ -33,22 +34,40 @@ groups:
           summary: The queue's database does not answer.
 
       - alert: MoonqNotMonitored
-        expr: absent(moonq_database_up) or moonq_figure_age_seconds{figure="problems"} > 300
+        expr: >-
+          absent(moonq_database_up)
+          or (up == 0 and last_over_time(moonq_database_up[7d]))
+          or moonq_figure_age_seconds{figure="problems"} > 300
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "`moonq web` is down, or cannot look for problems. Its log says why."
 
       - alert: MoonqBacklog
-        expr: moonq_oldest_due_age_seconds > 300 unless on (queue) moonq_queue_paused == 1
+        expr: moonq_oldest_due_age_seconds > 300 unless ignoring (type) moonq_queue_paused == 1
         labels: { severity: warning }
         annotations:
           summary: >-
             A {{ $labels.type }} in {{ $labels.queue }} has been due for
             {{ $value | humanizeDuration }}.
 
+      - alert: MoonqLimitedBacklog
+        expr: moonq_oldest_limited_age_seconds > 3600 unless ignoring (type) moonq_queue_paused == 1
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            A tenant's limit has held back a {{ $labels.type }} in {{ $labels.queue }} for
+            {{ $value | humanizeDuration }}.
+          description: The dashboard's Tenants page shows whose backlog it is.
+
+      # A counter that is above 0 when it first appears has risen too, though `increase` can't tell.
       - alert: MoonqTasksGivenUp
-        expr: increase(moonq_tasks_finished_total{status="error"}[15m]) > 0
+        expr: >-
+          increase(moonq_tasks_finished_total{status="error"}[15m]) > 0
+          or (
+            moonq_tasks_finished_total{status="error"} > 0
+            unless last_over_time(moonq_tasks_finished_total{status="error"}[10m] offset 15m)
+          )
         labels: { severity: warning }
         annotations:
           summary: Tasks of the type {{ $labels.type }} have failed for good.

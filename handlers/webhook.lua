@@ -48,21 +48,25 @@ return {
     end
 
     local request = signed_request(task, endpoint)
-    local ok, response, message, reason = pcall(moonq.http.request, request)
+    local ok, response, message, reason, status = pcall(moonq.http.request, request)
     if not ok then
       local problem = response --[[@as moonq.Error]]
       return problem.code == "invalid" and task:fail("The endpoint's URL is not valid.")
         or error(problem, 0)
-    elseif reason == "private" then
-      return task:fail("The endpoint's URL must be on the public internet.")
-    elseif not response then
-      return nil, message
-    elseif response.status == 410 then
-      return task:fail("The endpoint says that it is gone.")
-    elseif response.status // 100 ~= 2 then
-      -- Even a 429 costs an attempt: a snooze would let an endpoint keep its events for ever.
-      return nil, "the endpoint answered " .. response.status
     end
-    return { status = response.status }
+
+    -- Only the status counts. After a 200 with a huge or broken body, the event has been delivered.
+    status = response and response.status or status
+    if reason == "private" then
+      return task:fail("The endpoint's URL must be on the public internet.")
+    elseif not status then
+      return nil, message
+    elseif status == 410 then
+      return task:fail("The endpoint says that it is gone.")
+    elseif status // 100 ~= 2 then
+      -- Even a 429 costs an attempt: a snooze would let an endpoint keep its events for ever.
+      return nil, "the endpoint answered " .. status
+    end
+    return { status = status }
   end,
 }

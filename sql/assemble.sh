@@ -8,9 +8,11 @@ export LC_ALL=C
 
 sql_files() { find "$@" -name '*.sql' | sort; }
 
-# Bodies are checked when they first run, so a function may name a later one. A view may not.
-files="$(sql_files functions | grep -v ^functions/views/) $(sql_files functions/views)"
-functions=$(awk -f entry_points.awk $files)
+# Bodies are checked when they first run, so a function may name a later one. A view may not, and
+# nor may the condition of a trigger.
+files="$(sql_files functions/base) $(sql_files functions | grep -Ev "^functions/(base|views)/")
+  $(sql_files functions/views)"
+functions=$(cat $files && awk -f entry_points.awk $files)
 
 # A migration is a file, or a directory of files that run in the order of their names.
 migrations() {

@@ -11,6 +11,10 @@ declare
     from unnest('{role, search_path, lock_timeout, check_function_bodies}'::text[]) name
   );
   patience constant interval := nullif(current_setting('lock_timeout'), '0');
+  callers_schemas constant name[] := current_schemas(false);
+  -- What it takes to become another role. Since PostgreSQL 16, being its member may not do.
+  to_set_role constant text :=
+    case when current_setting('server_version_num')::integer < 160000 then 'member' else 'set' end;
   installed integer;
   schema_owner name;
   is_intact boolean := false;
@@ -34,18 +38,36 @@ if installed is null then
   installed := 0;
 elsif greatest(installed, (select max(version) from moonq._migrations)) > latest then
   return; -- a newer program's functions must not be replaced by these
-elsif not pg_has_role(schema_owner, 'member') then
+elsif not pg_has_role(schema_owner, to_set_role) then
   if installed = latest then
     return;
   end if;
   raise insufficient_privilege
-    using message = format('moonq: only its owner, %s, can upgrade the schema', schema_owner);
+    using message = format(
+      'moonq: only its owner, %s, can upgrade the schema, or a role that may SET ROLE to that one',
+      schema_owner
+    );
 else
   -- Otherwise a superuser would own the new functions, and they would run with its rights.
   perform set_config('role', schema_owner, true);
 end if;
 set local search_path = pg_catalog, pg_temp;
 set local check_function_bodies = off;
+
+-- An event trigger that has no search_path of its own finds its tables through the caller's. The
+-- built-in names still come first.
+if exists (
+  select
+  from pg_event_trigger t
+  join pg_proc p on p.oid = t.evtfoid
+  where t.evtenabled <> 'D'
+    and not exists (select from unnest(p.proconfig) setting where setting like 'search_path=%')
+) then
+  perform set_config('search_path', string_agg(quote_ident(name), ', ' order by nth), true)
+  from unnest(
+    'pg_catalog'::name || array_remove(callers_schemas, 'moonq') || 'pg_temp'::name
+  ) with ordinality path (name, nth);
+end if;
 
 if installed between 1 and latest - 1
   and current_setting('transaction_isolation') not in ('read committed', 'read uncommitted')

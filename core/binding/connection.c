@@ -50,21 +50,16 @@ static void read_parameters(lua_State *L, int table, mq_statement *statement) {
   statement->values = values;
 }
 
-/* Reads { sql = text or request = name, kind = "script" or "describe", parameters... }. What the
- * statement points to stays on the stack, or in that table. */
+/* Reads { sql = text, kind = "script" or "describe", parameters... }. What the statement
+ * points to stays on the stack, or in that table. */
 static void read_statement(lua_State *L, int table, mq_statement *statement) {
   static const char *const kinds[] = {"text", "binary", "script", "describe", NULL};
   luaL_checktype(L, table, LUA_TTABLE);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_getfield(L, table, "kind");
   *statement = (mq_statement){.kind = luaL_checkoption(L, -1, "text", kinds)};
-  if (lua_getfield(L, table, "request") == LUA_TNIL) {
-    lua_getfield(L, table, "sql");
-    statement->sql = luaL_checkstring(L, -1);
-  } else {
-    statement->sql = mq_schema_request(luaL_checkstring(L, -1));
-    luaL_argcheck(L, statement->sql, table, "there is no such request");
-  }
+  lua_getfield(L, table, "sql");
+  statement->sql = luaL_checkstring(L, -1);
   read_parameters(L, table, statement);
 }
 
@@ -101,7 +96,7 @@ static int step(lua_State *L) {
   return !connection->busy || mq_connection_step(connection) ? 0 : push_wait(L);
 }
 
-/* The code, message and sqlstate of the last failure, or nothing after a success. */
+/* The code, message, sqlstate and detail of the last failure, or nothing after a success. */
 static int failure(lua_State *L) {
   static const char *const codes[] = {"",    "invalid", "connection", "timeout",
                                       "sql", "schema",  "fenced"};
@@ -112,7 +107,8 @@ static int failure(lua_State *L) {
   lua_pushstring(L, codes[error->code]);
   lua_pushstring(L, error->message);
   lua_pushstring(L, error->sqlstate[0] ? error->sqlstate : NULL);
-  return 3;
+  lua_pushstring(L, error->detail[0] ? error->detail : NULL);
+  return 4;
 }
 
 /* "closed", "busy", "idle", "transaction" or "failed". With true, it first looks for a hang-up. */

@@ -23,6 +23,7 @@ typedef struct {
   int descriptors[MQ_REAPER_DESCRIPTORS];
 
   pthread_t thread;
+  pid_t owner;       /* this process */
   _Atomic pid_t pid; /* the reaper's; 0 until it has started */
   pid_t program;
   atomic_bool has_ended; /* set before the other end of the control socket reads as closed */

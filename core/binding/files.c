@@ -1,5 +1,6 @@
 /* What Lua's own library lacks for files and terminals. Failures return nil, a message and errno,
  * as io.open does. */
+#include "base/libc.h"
 #include "binding/module.h"
 
 #include <dirent.h>
@@ -7,6 +8,7 @@
 #include <fcntl.h>
 #include <lauxlib.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -113,16 +115,23 @@ static int user_id(lua_State *L) {
   return 1;
 }
 
+/* Nil if the user has no name. */
+static int user_name(lua_State *L) {
+  char strings[4096];
+  struct passwd entry;
+  struct passwd *found = NULL;
+  getpwuid_r(geteuid(), &entry, strings, sizeof strings, &found);
+  lua_pushstring(L, found ? found->pw_name : NULL);
+  return 1;
+}
+
 void mq_open_files(lua_State *L) {
   static const luaL_Reg methods[] = {
       {"__close", free_listing}, {"__gc", free_listing}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"list_directory", list_directory},
-                                       {"stat", stat_path},
-                                       {"real_path", real_path},
-                                       {"lock_file", lock_file},
-                                       {"is_terminal", is_terminal},
-                                       {"user_id", user_id},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"list_directory", list_directory}, {"stat", stat_path},
+                                       {"real_path", real_path},           {"lock_file", lock_file},
+                                       {"is_terminal", is_terminal},       {"user_id", user_id},
+                                       {"user_name", user_name},           {NULL, NULL}};
   luaL_newmetatable(L, LISTING);
   luaL_setfuncs(L, methods, 0);
   lua_pop(L, 1);

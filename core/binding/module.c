@@ -12,5 +12,6 @@ int luaopen_moonq_core(lua_State *L) {
   mq_open_poll(L);
   mq_open_queue(L);
   mq_open_text(L);
+  mq_open_trace(L);
   return 1;
 }

@@ -12,6 +12,7 @@ void mq_open_json(lua_State *L);
 void mq_open_poll(lua_State *L);
 void mq_open_queue(lua_State *L);
 void mq_open_text(lua_State *L);
+void mq_open_trace(lua_State *L);
 
 /* Registers a metatable whose functions are also its objects' methods. */
 static inline void mq_new_class(lua_State *L, const char *name, const luaL_Reg *methods) {

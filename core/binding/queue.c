@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
   mq_task *task;
   mq_recorder recorder;
+  mq_write write;
 } claim;
 
 static driver *check_driver(lua_State *L) {
@@ -133,7 +134,7 @@ static int begin(lua_State *L) {
   for (int i = 1; lua_rawgeti(L, 6, i) == LUA_TNUMBER; i++, lua_pop(L, 1))
     mq_array_add_integer(&worker->attempts, lua_tointeger(L, -1));
   mq_claimer_wake(&self->claimer);
-  self->wakeups.has_work = false;
+  self->wakeups.has_work = self->wakeups.has_plain_work = false;
   return check_memory(L, self);
 }
 
@@ -150,6 +151,13 @@ static int void_claim(lua_State *L) {
   mq_request request = new_request(self);
   mq_claimer_void(&self->claimer, &(mq_alarm){.now = MQ_NEVER}, &request);
   return send_request(L, self, &request);
+}
+
+/* Has the next `void` undo the last claim, whether or not its reply has come. */
+static int abandon(lua_State *L) {
+  driver *self = check_driver(L);
+  self->claimer.lost_token = self->claimer.token;
+  return 0;
 }
 
 /* search(count) */
@@ -169,7 +177,16 @@ static int start(lua_State *L) {
   return send_request(L, self, &request);
 }
 
-/* Returns what the search found, as a list of { task, handle }, and their token. */
+static void set_batch_fields(lua_State *L, const mq_task_row *row) {
+  lua_pushboolean(L, row->is_limited);
+  lua_setfield(L, -2, "is_limited");
+  if (!row->batch_limit) return;
+  lua_pushinteger(L, row->batch_limit);
+  lua_setfield(L, -2, "batch_limit");
+}
+
+/* Returns what the search found, as a list of { task, handle, is_limited, batch_limit }, and their
+ * token. */
 static int claimed(lua_State *L) {
   driver *self = check_driver(L);
   lua_createtable(L, self->claimer.claimed.count, 0);
@@ -178,6 +195,7 @@ static int claimed(lua_State *L) {
     lua_createtable(L, 0, 4);
     mq_push_task(L, &task->row);
     lua_setfield(L, -2, "task");
+    set_batch_fields(L, &task->row);
     claim *handle = lua_newuserdatauv(L, sizeof *handle, 1);
     *handle = (claim){.recorder = {.worker = &self->worker}};
     luaL_setmetatable(L, CLAIM);
@@ -219,11 +237,12 @@ static int sweep(lua_State *L) {
 /* arm(payload) first takes in that notification, and the others that have come. */
 static int arm(lua_State *L) {
   driver *self = check_driver(L);
-  if (lua_isstring(L, 2)) mq_wakeups_note(&self->wakeups, lua_tostring(L, 2));
+  if (lua_isstring(L, 2)) mq_wakeups_note(&self->wakeups, lua_tostring(L, 2), mq_now());
   mq_wakeups_read(&self->wakeups, self->handle->connection.pg);
   mq_request request = new_request(self);
-  mq_readiness idle = {.is_idle = true, .claimed = self->claimer.count};
-  mq_wakeups_arm(&self->wakeups, &self->worker, idle, &(mq_alarm){.now = mq_now()}, &request);
+  mq_readiness idle = {
+      .is_idle = true, .claimed = self->claimer.count, .claimed_at = self->claimer.claimed_at};
+  mq_wakeups_advance(&self->wakeups, &self->worker, idle, &(mq_alarm){.now = mq_now()}, &request);
   return send_request(L, self, &request);
 }
 
@@ -231,9 +250,8 @@ static int arm(lua_State *L) {
 static int disarm(lua_State *L) {
   driver *self = check_driver(L);
   mq_request request = new_request(self);
-  if (PQtransactionStatus(self->handle->connection.pg) == PQTRANS_IDLE)
-    mq_wakeups_disarm(&self->wakeups, false, &request);
-  mq_buffer_free(&self->wakeups.locks);
+  mq_wakeups_disarm(&self->wakeups, false, &request);
+  if (PQtransactionStatus(self->handle->connection.pg) != PQTRANS_IDLE) request.count = 0;
   self->wakeups.is_outdated = true; /* the next wait may be for other types */
   return send_request(L, self, &request);
 }
@@ -247,12 +265,13 @@ static void set_number(lua_State *L, const char *name, double number) {
 static int status(lua_State *L) {
   driver *self = check_driver(L);
   const mq_wakeups *wakeups = &self->wakeups;
-  double poll_at = mq_wakeups_poll_at(wakeups, mq_now());
+  double poll_at = mq_wakeups_poll_at(wakeups, self->claimer.claimed_at);
   lua_createtable(L, 0, 5);
-  set_number(L, "due_at", wakeups->has_work ? 0 : fmin(self->claimer.wake_at, poll_at));
+  bool has_work = wakeups->has_work || wakeups->has_plain_work; /* a caller is waiting for it */
+  set_number(L, "due_at", has_work ? 0 : fmin(self->claimer.wake_at, poll_at));
   set_number(L, "sweep_at", self->upkeep.sweep_at);
-  set_number(L, "arm_at", fmax(wakeups->arm_at, wakeups->flood_ends));
-  lua_pushboolean(L, self->claimer.is_drained);
+  set_number(L, "arm_at", wakeups->arm_at);
+  lua_pushboolean(L, self->claimer.is_drained && !self->upkeep.has_more);
   lua_setfield(L, -2, "is_drained");
   lua_pushboolean(L, self->upkeep.has_more);
   lua_setfield(L, -2, "has_chores");
@@ -283,12 +302,14 @@ static int renew(lua_State *L) {
   return send_request(L, self, &request);
 }
 
-/* finish(claim, verdict, delay, text, traceback, user_message) sets the outcome, replacing any. */
+/* finish(claim, verdict, delay, text, traceback, user_message, batch_limit) sets the outcome,
+ * replacing any. */
 static int finish(lua_State *L) {
   mq_outcome *outcome = &check_claim(L)->task->outcome;
   mq_buffer *texts[] = {&outcome->text, &outcome->traceback, &outcome->user_message};
   outcome->verdict = luaL_checkoption(L, 3, NULL, mq_verdict_names);
   outcome->delay = luaL_optnumber(L, 4, NAN);
+  outcome->batch_limit = (int)luaL_optinteger(L, 8, 0);
   outcome->is_replacement = false;
   for (int i = 0; i < 3; i++) {
     mq_buffer_free(texts[i]);
@@ -303,7 +324,8 @@ static int write_outcome(lua_State *L) {
   claim *handle = check_claim(L);
   mq_request request = new_request(self);
   mq_recorder_add(&handle->recorder, handle->task);
-  mq_recorder_write(&handle->recorder, &(mq_alarm){0}, false, &request);
+  mq_recorder_write(&handle->recorder, &handle->write, (mq_write_options){0}, &(mq_alarm){0},
+                    &request);
   if (lua_toboolean(L, 3)) mq_lease_leave_own(handle->task, &request);
   return send_request(L, self, &request);
 }
@@ -313,8 +335,11 @@ static int is_fenced(lua_State *L) {
   return 1;
 }
 
-static int is_transient(lua_State *L) {
-  lua_pushboolean(L, mq_is_transient(luaL_optstring(L, 1, "")));
+/* error_kind(sqlstate) answers as moonq._error_kind does. */
+static int error_kind(lua_State *L) {
+  static const char *const names[] = {
+      [MQ_TRANSIENT] = "transient", [MQ_BROKEN] = "broken", [MQ_REFUSAL] = "refusal"};
+  lua_pushstring(L, names[mq_error_kind_of(luaL_checkstring(L, 1))]);
   return 1;
 }
 
@@ -322,6 +347,7 @@ void mq_open_queue(lua_State *L) {
   static const luaL_Reg methods[] = {{"receive", receive},
                                      {"begin", begin},
                                      {"void", void_claim},
+                                     {"abandon", abandon},
                                      {"search", search},
                                      {"start", start},
                                      {"claimed", claimed},
@@ -340,7 +366,7 @@ void mq_open_queue(lua_State *L) {
                                      {"__gc", free_driver},
                                      {NULL, NULL}};
   static const luaL_Reg functions[] = {
-      {"driver", new_driver}, {"is_transient", is_transient}, {NULL, NULL}};
+      {"driver", new_driver}, {"error_kind", error_kind}, {NULL, NULL}};
   mq_new_class(L, DRIVER, methods);
   mq_new_class(L, CLAIM, (luaL_Reg[]){{"__gc", free_claim}, {NULL, NULL}});
   luaL_setfuncs(L, functions, 0);

@@ -106,6 +106,10 @@ void mq_push_task(lua_State *L, const mq_task_row *task) {
   set_integer(L, "priority", task->priority);
   set_integer(L, "attempt", task->attempt);
   set_integer(L, "max_attempts", task->max_attempts);
+  if (task->has_steps) {
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, "_has_steps");
+  }
   push_time(L, task->scheduled_at);
   lua_setfield(L, -2, "scheduled_at");
   push_time(L, task->created_at);

@@ -1,5 +1,6 @@
 /* What the command line needs from the program around it. */
 #include "binding/queue.h"
+#include "binding/trace.h"
 #include "host/interpreter.h"
 #include "host/modules.h"
 #include "host/snapshot.h"
@@ -26,13 +27,14 @@ static bool boolean_field(lua_State *L, const char *name) {
 static int supervise(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   mq_snapshot_take(L);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   lua_getfield(L, 1, "id");
   mq_settings settings = {.id = luaL_checkinteger(L, -1)};
   settings.name = text_field(L, "name");
   settings.database = text_field(L, "database");
   settings.listen_database = text_field(L, "listen_database");
   settings.directory = text_field(L, "directory");
+  settings.home = text_field(L, "home");
   settings.health_host = text_field(L, "health_host");
   settings.health_port = text_field(L, "health_port");
   settings.concurrency = (int)number_field(L, "concurrency");
@@ -43,6 +45,9 @@ static int supervise(lua_State *L) {
   settings.poll = number_field(L, "poll");
   settings.drain = boolean_field(L, "drain");
   settings.logs_json = boolean_field(L, "logs_json");
+  lua_getfield(L, 1, "tracer");
+  settings.tracer = mq_to_tracer(L, -1);
+  settings.tracing_warnings = text_field(L, "tracing_warnings");
   mq_buffer queues = {0};
   lua_getfield(L, 1, "queues");
   mq_read_names(L, lua_gettop(L), &queues); /* nothing raises from here on, so it can't leak */

@@ -1,16 +1,18 @@
 #include "host/snapshot.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <lauxlib.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Its value is the descriptors of the Lua sources and of the one C module, then the directory. */
@@ -48,27 +50,34 @@ static int make_inheritable(int descriptor) {
   return copy;
 }
 
-static bool add_file(int sources, const FTSENT *file, size_t root_length) {
-  entry header = {.size = file->fts_statp->st_size};
-  (void)snprintf(header.path, sizeof header.path, "%s", file->fts_path + root_length);
-  int source = open(file->fts_path, O_RDONLY | O_CLOEXEC);
+/* `name` is the end of `path`, from the root of the modules on. */
+static bool add_file(int sources, const char *path, const char *name, off_t size) {
+  entry header = {.size = size};
+  (void)snprintf(header.path, sizeof header.path, "%s", name);
+  int source = open(path, O_RDONLY | O_CLOEXEC);
   if (source < 0) return false;
   bool is_copied = write(sources, &header, sizeof header) == sizeof header &&
-                   sendfile(sources, source, NULL, (size_t)header.size) == header.size;
+                   sendfile(sources, source, NULL, (size_t)size) == size;
   close(source);
   return is_copied;
 }
 
-static bool add_tree(int sources, char *root) {
-  FTS *tree = fts_open((char *[]){root, NULL}, FTS_LOGICAL, NULL);
-  if (!tree) return false;
+static bool add_tree(int sources, const char *directory, size_t root_length) {
+  DIR *children = opendir(directory);
+  if (!children) return false;
   bool is_copied = true;
-  for (const FTSENT *file; is_copied && (file = fts_read(tree));) {
-    const char *suffix = strrchr(file->fts_name, '.');
-    if (file->fts_info == FTS_F && suffix && !strcmp(suffix, ".lua"))
-      is_copied = add_file(sources, file, strlen(root));
+  for (const struct dirent *child; is_copied && (child = readdir(children));) {
+    char path[PATH_MAX];
+    struct stat info;
+    const char *suffix = strrchr(child->d_name, '.');
+    int length = snprintf(path, sizeof path, "%s/%s", directory, child->d_name);
+    if (child->d_name[0] == '.' || length >= PATH_MAX || stat(path, &info) != 0) continue;
+    if (S_ISDIR(info.st_mode))
+      is_copied = add_tree(sources, path, root_length);
+    else if (S_ISREG(info.st_mode) && suffix && !strcmp(suffix, ".lua"))
+      is_copied = add_file(sources, path, path + root_length, info.st_size);
   }
-  fts_close(tree);
+  closedir(children);
   return is_copied;
 }
 
@@ -81,7 +90,8 @@ void mq_snapshot_take(lua_State *L) {
   (void)snprintf(root, sizeof root, "%s", init ? init : "moonq/");
   int sources = make_inheritable(memfd_create("moonq-modules", 0));
   int held = library ? make_inheritable(open(library, O_RDONLY)) : -1;
-  if (sources < 0 || !add_tree(sources, dirname(root)) ||
+  const char *directory = dirname(root);
+  if (sources < 0 || !add_tree(sources, directory, strlen(directory)) ||
       setenv(VARIABLE, lua_pushfstring(L, "%d %d %s", sources, held, root), 1) != 0)
     luaL_error(L, "cannot copy the modules in %s: %s", root, strerror(errno));
   lua_settop(L, top);

@@ -38,10 +38,19 @@ void mq_error_from_result(mq_error *error, const PGresult *result) {
   const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
   /* The SQLSTATE doesn't tell: class 08 may be about a connection of dblink's or postgres_fdw's. */
   bool ends_session = !severity || strcmp(severity, "ERROR") != 0;
-  mq_error_set(error, ends_session ? MQ_ERROR_CONNECTION : MQ_ERROR_SQL, "%s%s%s",
-               PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY), detail ? ": " : "",
-               detail ? detail : "");
+  mq_error_set(error, ends_session ? MQ_ERROR_CONNECTION : MQ_ERROR_SQL, "%s",
+               PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+  if (detail) mq_text_clean(error->detail, sizeof error->detail - 1, detail, strlen(detail));
   (void)snprintf(error->sqlstate, sizeof error->sqlstate, "%s", sqlstate);
+}
+
+/* 22023 is how the schema itself refuses an argument, such as a handler's option. */
+void mq_error_hide_values(mq_error *error) {
+  static const char blank[] = "\"...\"";
+  if (strncmp(error->sqlstate, "22", 2) != 0 || !strcmp(error->sqlstate, "22023")) return;
+  char *quote = strchr(error->message, '"');
+  if (quote && quote + sizeof blank <= error->message + sizeof error->message)
+    memcpy(quote, blank, sizeof blank);
 }
 
 bool mq_error_is_read_only(const mq_error *error) {
@@ -49,7 +58,8 @@ bool mq_error_is_read_only(const mq_error *error) {
 }
 
 bool mq_error_is_timeout(const mq_error *error) {
-  return error->code == MQ_ERROR_TIMEOUT || (error->code && !strcmp(error->sqlstate, "57014"));
+  if (error->code == MQ_ERROR_TIMEOUT) return true;
+  return error->code && (!strcmp(error->sqlstate, "57014") || !strcmp(error->sqlstate, "25P04"));
 }
 
 bool mq_error_is_idle_timeout(const mq_error *error) {

@@ -18,8 +18,10 @@ void mq_claimer_note_freed(mq_claimer *self, const mq_task *task) {
     self->urgent_until = mq_now() + URGENT_TIME + URGENT_CLAIMS * self->claim_time;
 }
 
+/* Without its cursor, the claim after one that timed out would have to read past everything again,
+ * and would time out too. A cursor is only a hint, and the server checks it. */
 void mq_claimer_rewind(mq_claimer *self) {
-  mq_cursors_free(&self->cursors);
+  if (!self->has_timed_out) mq_cursors_free(&self->cursors);
   self->has_more = self->needs_slot = false;
   mq_claimer_wake(self);
 }
@@ -46,9 +48,10 @@ typedef struct {
 
 /* After any error the claim stays lost: even the server's own may have come after the commit. */
 static answer read_reply(mq_claimer *self, const mq_reply *reply) {
+  self->has_timed_out = reply->error && mq_error_is_timeout(reply->error);
   if (reply->error) {
     self->was_fenced = reply->error->code == MQ_ERROR_FENCED;
-    if (mq_error_is_timeout(reply->error)) self->most = fmax(self->wanted / 2.0, 1);
+    if (self->has_timed_out) self->most = fmax(self->wanted / 2.0, 1);
     mq_claimer_rewind(self);
     return (answer){.is_read = false};
   }

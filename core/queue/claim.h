@@ -27,6 +27,7 @@ typedef struct {
   mq_tasks claimed;   /* in the order in which they should start; for the driver to take */
   uint64_t count;     /* of all the tasks that it has claimed */
   bool was_fenced;    /* the lease had lapsed; for the driver to clear */
+  bool has_timed_out; /* the last claim or top-up has */
   bool is_drained;
 
   /* Of the last claim. */
@@ -55,7 +56,7 @@ void mq_claimer_claim(mq_claimer *self, const mq_claim *claim, mq_request *reque
  * adds nothing. Waking the claimer begins a new search. */
 void mq_claimer_search(mq_claimer *self, int count, mq_request *request);
 
-/* Starts one pending task whatever its turn, under a lease of its own. */
+/* Starts one pending task ahead of all others, under a lease of its own. */
 void mq_claimer_start(mq_claimer *self, mq_slice id, mq_request *request);
 
 /* Undoes a claim whose reply was lost. No other may be made while this returns true. */
@@ -70,5 +71,6 @@ void mq_claimer_wake(mq_claimer *self);
 /* A task's end may have made way for another of its kind. */
 void mq_claimer_note_freed(mq_claimer *self, const mq_task *task);
 
-/* Forgets the cursors, which may mean nothing to a new session's server, and wakes the claimer. */
+/* Forgets the cursors, which may mean nothing to a new session's server, and wakes the claimer.
+ * After a timeout it keeps them. */
 void mq_claimer_rewind(mq_claimer *self);

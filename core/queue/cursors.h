@@ -1,4 +1,4 @@
-/* The cursors of a worker's claims: see sql/functions/claim/cursor.sql.
+/* The cursors of a worker's claims: see sql/functions/turns/cursor.sql.
  *
  * A cursor is for one choice of types and queues. A claim without one reads past the turns of all
  * the others, so a worker that changes between choices keeps a cursor for each. */

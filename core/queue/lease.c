@@ -80,7 +80,7 @@ static void on_left(void *lease, const mq_reply *reply) {
 void mq_lease_leave(mq_lease *self, mq_request *request) {
   request->callback = (mq_callback){on_left, self};
   add_leave(request, self->worker->id, false);
-  mq_add_statement(request, mq_schema_request("withdraw"));
+  mq_add_statement(request, "select moonq._withdraw($1)");
   mq_add_int8(request, self->worker->id);
 }
 

@@ -40,6 +40,9 @@ void mq_outcome_encode(const mq_outcome *self, bool with_verdict, mq_buffer *jso
   if (with_verdict) add_text(json, "verdict", mq_slice_of(mq_verdict_names[self->verdict]));
   if (is_failure) add_text(json, "message", mq_buffer_slice(&self->text));
   if (with_verdict && self->is_replacement) return;
+  if (with_verdict && self->verdict == MQ_SNOOZE && self->text.length)
+    add_text(json, "hold", mq_buffer_slice(&self->text));
+  if (self->batch_limit) mq_buffer_print(json, ",\"batch_limit\":%d", self->batch_limit);
   add_number(json, "progress", self->progress);
   add_text(json, "user_message", mq_buffer_slice(&self->user_message));
   /* A handler's backoff is noted before it runs, so it is there whatever the verdict. */

@@ -11,13 +11,6 @@ __asm__(".pushsection .rodata\n"
         ".byte 0\n"
         ".popsection");
 
-const char *mq_schema_request(const char *name) {
-#define REQUEST(known, sql)                                                                        \
-  if (!strcmp(name, #known)) return sql;
-#include "queue/requests.def"
-  return NULL;
-}
-
 void mq_schema_explain(mq_error *error) {
   if (error->code != MQ_ERROR_SQL) return;
   mq_error cause = *error;
@@ -29,12 +22,16 @@ void mq_schema_explain(mq_error *error) {
                  cause.message);
   } else if (!strcmp(cause.sqlstate, "42501")) {
     mq_error_set(error, MQ_ERROR_SQL,
-                 "%s: the schema's owner gives a role its job, as in moonq.grant(role, 'worker')",
+                 "%s: the schema's owner gives a role its job with moonq.grant(role, job): "
+                 "'producer' to enqueue, 'reader' to look, 'worker' to run tasks, 'admin' for all",
                  cause.message);
   }
   memcpy(error->sqlstate, cause.sqlstate, sizeof cause.sqlstate);
 }
 
-bool mq_is_transient(const char *sqlstate) {
-  return sqlstate[0] && strstr("08 25 40 53 55 57 58", (char[]){sqlstate[0], sqlstate[1], '\0'});
+mq_error_kind mq_error_kind_of(const char *sqlstate) {
+  static const char *const transient[] = {"08", "25", "40", "53", "55P03", "57", "58"};
+  for (size_t i = 0; i < sizeof transient / sizeof *transient; i++)
+    if (!strncmp(sqlstate, transient[i], strlen(transient[i]))) return MQ_TRANSIENT;
+  return !strncmp(sqlstate, "42", 2) ? MQ_BROKEN : MQ_REFUSAL;
 }

@@ -12,7 +12,7 @@ static mq_slice json_field(mq_slice *rest) {
 
 /* The fields are those that moonq._start sends. */
 bool mq_task_row_read(mq_slice *records, mq_task_row *row) {
-  enum { FIELDS = 15 };
+  enum { FIELDS = 18 };
   const char *start = records->data;
   if (mq_binary_integer(mq_slice_take(records, 4)) != FIELDS) return false;
   mq_slice id = mq_binary_field(records);
@@ -24,6 +24,9 @@ bool mq_task_row_read(mq_slice *records, mq_task_row *row) {
   row->max_attempts = (int32_t)mq_binary_integer(mq_binary_field(records));
   row->no_prefetch = mq_binary_integer(mq_binary_field(records));
   row->alone = mq_binary_integer(mq_binary_field(records));
+  row->is_limited = mq_binary_integer(mq_binary_field(records));
+  row->batch_limit = (int32_t)mq_binary_integer(mq_binary_field(records));
+  row->has_steps = mq_binary_integer(mq_binary_field(records));
   row->parent_id = mq_binary_field(records);
   row->type = mq_binary_field(records);
   row->queue = mq_binary_field(records);
@@ -55,6 +58,8 @@ void mq_task_free(mq_task *self) {
   mq_task_move(self, NULL, NULL);
   LIST_REMOVE(self, of_worker);
   mq_outcome_free(&self->outcome);
+  mq_output_free(&self->output);
+  mq_step_free(&self->step);
   free(self);
 }
 
@@ -72,7 +77,7 @@ void mq_task_move(mq_task *self, mq_tasks *list, mq_task *next) {
   *(self->previous ? &self->previous->next : &list->first) = self;
   *(next ? &next->previous : &list->last) = self;
   self->bytes = self->row.record.length + self->outcome.text.length + self->outcome.log.length +
-                self->outcome.traceback.length;
+                self->outcome.traceback.length + self->output.values.length;
   list->count++;
   list->bytes += self->bytes;
 }

@@ -2,13 +2,15 @@
  *
  * Its state is the list that it is in, which owns it, and only mq_task_move changes that:
  *   claimer.claimed -> pool.ready <-> runner.tasks -> pool.ended
- *     -> recorder.unsent <-> recorder.writing (<-> recorder.refused) -> recorder.written */
+ *     (-> recorder.behind_output) -> recorder.unsent
+ *     -> write.tasks (<-> the recorder's other lists) -> recorder.written */
 #pragma once
 
+#include "base/list.h"
 #include "pg/binary.h"
 #include "queue/outcome.h"
-
-#include <sys/queue.h>
+#include "queue/output.h"
+#include "queue/step.h"
 
 /* What the database says of it. Every slice points into the bytes that were read. */
 typedef struct {
@@ -19,8 +21,11 @@ typedef struct {
   int32_t priority;
   int32_t attempt;
   int32_t max_attempts;
-  bool no_prefetch; /* it must not wait for a slot, where a crash would cost it an attempt */
-  bool alone;       /* it must not share a runner */
+  bool no_prefetch;    /* it must not wait for a slot, where a crash would cost it an attempt */
+  bool alone;          /* it must not share a runner */
+  bool is_limited;     /* its claim was counted against a limit */
+  int32_t batch_limit; /* the largest batch that it may be in, or 0 for any */
+  bool has_steps;      /* so this attempt begins as a replay */
   mq_slice type;
   mq_slice queue;
   mq_slice payload;
@@ -47,6 +52,8 @@ typedef struct mq_task {
   int64_t token;
   uint64_t number; /* in the order in which its worker claimed them */
   mq_outcome outcome;
+  mq_output output;
+  mq_step step;
 
   /* For the host's runners. */
   struct mq_type *type;   /* NULL once it has ended */
@@ -58,6 +65,11 @@ typedef struct mq_task {
   double took;        /* NaN unless it ended by itself */
   mq_verdict stopped; /* why it is being stopped, if it is */
   bool is_queued;     /* in a shared runner, until a task there ends and leaves it a slot */
+
+  /* If the host traces, and has sent it to a runner. */
+  struct mq_attempt_span *span; /* NULL once it has ended */
+  char trace_id[32];            /* in hex, or else zeroed */
+
   char record[];
 } mq_task;
 

@@ -10,6 +10,7 @@ typedef struct {
   double sweep_at;
   double prune_at;
   double sent_at;
+  double batch; /* rows for each chore, or 0 if no sweep has timed out */
   bool is_pruning;
   bool has_swept;
   bool has_more; /* the last sweep changed something, and knows of more to do soon */

@@ -19,6 +19,7 @@ typedef struct {
   mq_buffer attempts; /* the default for each type */
   mq_buffer queues;   /* null for all */
   mq_buffer to_stop;  /* the items of an array of ids: tasks that are no longer this worker's */
+  mq_buffer held;     /* types that have got a hold, each with its NUL */
   LIST_HEAD(, mq_task) tasks;
 } mq_worker;
 
@@ -34,4 +35,5 @@ static inline void mq_worker_free(mq_worker *self) {
   mq_buffer_free(&self->attempts);
   mq_buffer_free(&self->queues);
   mq_buffer_free(&self->to_stop);
+  mq_buffer_free(&self->held);
 }

@@ -7,6 +7,7 @@ local options = require "moonq.internal.util.options"
 local records = require "moonq.internal.producer.records"
 local sandbox = require "moonq.internal.testing.sandbox"
 local stub_http = require "moonq.internal.testing.stub"
+local traced = require "moonq.internal.tracing.embedded"
 
 local testing = {}
 
@@ -60,6 +61,7 @@ end
 ---@return moonq.Record task as that attempt left it
 function testing.run(type, payload, settings)
   local box = idle("run")
+  local _ <close> = traced.FLUSH
   local handler = box.by_type[options.value("run", "the type", options.name, type)]
   if not handler then
     errors.raise("invalid", 'run: no handler for "%s" was given to testing.database', type)
@@ -85,6 +87,7 @@ end
 ---@return integer attempts
 function testing.drain(handlers)
   local box = idle("drain")
+  local _ <close> = traced.FLUSH
   if handlers ~= nil or not next(box.by_type) then
     box:load(handlers or DEFAULT_HANDLERS)
   end

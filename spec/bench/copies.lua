@@ -54,4 +54,11 @@ function copies.commit(name)
   return at(prefix)
 end
 
+-- The command for one of the Lua files in programs/. The checkout's module would refuse a
+-- baseline's schema, so whatever calls more than `q:query` runs there, with the copy's own module.
+function copies.script(db, name, ...)
+  local file = ("spec/bench/programs/%s.lua"):format(name)
+  return { env = db.copy.env, timeout = 900, process.LUA, file, db.url, ... }
+end
+
 return copies

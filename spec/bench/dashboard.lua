@@ -14,6 +14,8 @@ local FILL = scratch.read(assert(package.searchpath("spec.bench.dashboard", "?.s
 -- Each filter comes with a value that many tasks have, and one that few or none have.
 local PAGES = [[
   / /?range=day /metrics /healthz /queues /failures /workers /schedules /limits
+  /types /types?span=hour /tenants /tenants?type=type1 /tenants?queue=queue1 /signals /audit
+  /edit/limit?type=type1 /tasks?status=pending&limited=true
   /tasks/ID /api/tasks/ID /confirm/retry?status=error /confirm/delete?id=ID /tasks
   /tasks?status=pending /tasks?status=waiting /tasks?status=running /tasks?status=done
   /tasks?status=error /tasks?status=cancelled /tasks?type=type1 /tasks?type=rare
@@ -54,7 +56,14 @@ local function measure(db, rows)
     end
   end
   round()
-  for _, page in ipairs { "/?range=day", "/limits" } do
+  for _, page in ipairs {
+    "/?range=day",
+    "/limits",
+    "/types",
+    "/types?span=hour",
+    "/tenants",
+    "/signals",
+  } do
     eventually(function()
       return not site:text(page):lower():find("counting")
     end, 120)

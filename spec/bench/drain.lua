@@ -102,9 +102,9 @@ local function committed_at(db, worker, last, deadline, sample)
   end
 end
 
--- Takes `handlers`, `concurrency`, `before` (called just before the start), `sample` (called with
--- the host twice a second, and at the end) and `seconds`, after which to stop the host. Returns
--- the seconds, how many tasks were done in them, and how many were not.
+-- Takes `handlers`, `concurrency`, `env`, `before` (called just before the start), `sample` (called
+-- with the host twice a second, and at the end) and `seconds`, after which to stop the host.
+-- Returns the seconds, how many tasks were done in them, and how many were not.
 function drain.time(db, options)
   local count = drain.count(db, TIMED)
   local last = db.q:query("select id from " .. TIMED .. " order by priority, _seq desc limit 1")[1]
@@ -116,8 +116,8 @@ function drain.time(db, options)
   db.q:query("set enable_seqscan = off; set enable_bitmapscan = off; set jit = off")
   local started_at = core.now()
   local deadline = started_at + (options.seconds or math.max(PATIENCE, count / SLOWEST_RATE))
-  local worker =
-    host.spawn(db, directory, "--concurrency", options.concurrency or drain.CONCURRENCY)
+  local concurrency = options.concurrency or drain.CONCURRENCY
+  local worker = host.spawn(db, directory, "--concurrency", concurrency, { env = options.env })
   local ended_at = committed_at(db, worker, last.id, deadline, options.sample)
   local seconds = (ended_at or core.now()) - started_at
   local done = ended_at and count or drain.count(db, DONE)
@@ -132,13 +132,15 @@ function drain.time(db, options)
   return seconds, done, count - done
 end
 
--- The same, after inserting `count` tasks with `options.columns`. Returns the figures, in which
--- the bytes are for each task, from its INSERT to its outcome.
+-- The same, after `options.insert` (by default `drain.insert`) has added `count` tasks with
+-- `options.columns`. Returns the figures, in which the bytes are for each task, from its INSERT to
+-- its outcome.
 function drain.rate(db, count, options)
   options = options or {}
   db:migrate()
   local before = db.q:query(BYTES)[1]
-  drain.insert(db, scale(count), options.columns)
+  local insert = options.insert or drain.insert
+  insert(db, scale(count), options.columns)
   local seconds, done, left = drain.time(db, options)
   assert(done + left == scale(count), "some tasks were not timed")
   if left > 0 then

@@ -3,7 +3,7 @@ local cleanup = require "spec.support.cleanup"
 local core = require "moonq.core"
 local drain = require "spec.bench.drain"
 local eventually = require "spec.support.eventually"
-local format_1 = require "spec.support.format_1"
+local released = require "spec.support.released"
 local host = require "spec.support.host"
 local scale = require "spec.bench.scale"
 local scratch = require "spec.support.scratch"
@@ -135,7 +135,7 @@ local FORMAT_1_TASKS = [[
 
 function footprint.upgrade(db)
   local count = scale(1000000)
-  format_1(db)
+  released(db, 1)
   db.q:query(FORMAT_1_TASKS:format(drain.PAYLOAD, count))
   drain.settle(db)
   local started_at = core.now()

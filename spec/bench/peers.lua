@@ -1,11 +1,11 @@
--- graphile-worker and pg-boss, measured by peers.mjs with packages installed in build/peers.
+-- graphile-worker, pg-boss and DBOS, measured by peers.mjs with packages installed in build/peers.
 local json = require "moonq.json"
 local process = require "spec.support.process"
 local scale = require "spec.bench.scale"
 local scratch = require "spec.support.scratch"
 local shell = require "moonq.internal.util.shell"
 
-local peers = { NAMES = { graphile = true, ["pg-boss"] = true } }
+local peers = { NAMES = { graphile = true, ["pg-boss"] = true, dbos = true } }
 
 local HOME = process.BUILD .. "/peers"
 
@@ -43,7 +43,7 @@ end
 
 local function command_for(db, peer, job, options)
   local command = { "node", HOME .. "/peers.mjs", peer, job, json.encode(options), timeout = 900 }
-  command.env = { DATABASE_URL = db.url }
+  command.env = { DATABASE_URL = db.url, DBOS__CLOUD = false } -- that would turn its telemetry on
   return command
 end
 

@@ -1,13 +1,16 @@
--- The measurements that pgbench drives: the one-row recipe, and many producers.
+-- The measurements that pgbench drives: the one-row recipe, and producers.
 local drain = require "spec.bench.drain"
 local peers = require "spec.bench.peers"
 local process = require "spec.support.process"
 local scale = require "spec.bench.scale"
 local scratch = require "spec.support.scratch"
 
-local pgbench = {}
+local pgbench = {
+  ENQUEUE = "select moonq.enqueue('plain', '{}')",
+  ADD_JOB = "select graphile_worker.add_job('plain', '{}')",
+}
 
-local PRODUCERS = 16
+local PRODUCERS, STEADY_PRODUCERS = 16, 4
 
 local RECIPE_TABLE = [[
   create table tasks (
@@ -25,14 +28,27 @@ update tasks set status = 'done' where id = :id;
 commit;
 ]]
 
--- Returns the rate, without the time to connect, and how many times the script ran.
-function pgbench.run(db, script, clients, ...)
-  drain.settle(db)
+local function command_for(db, script, clients, ...)
   local file = scratch { script = script } .. "/script"
   local command = { os.getenv("PG_BINDIR") .. "/pgbench", "-nMprepared", "-j2", "-f", file, ... }
   table.move({ "-c" .. clients, db.url }, 1, 2, #command + 1, command)
   command.timeout = math.huge
-  local output = process.output(command)
+  return command
+end
+
+-- Runs the script `rate` times a second until the process is destroyed. The moments are random,
+-- but the same for every subject.
+function pgbench.start_steady(db, script, rate)
+  drain.settle(db)
+  return process.spawn(
+    command_for(db, script, STEADY_PRODUCERS, "-R" .. rate, "-T3600", "--random-seed=1")
+  )
+end
+
+-- Returns the rate, without the time to connect, and how many times the script ran.
+function pgbench.run(db, script, clients, ...)
+  drain.settle(db)
+  local output = process.output(command_for(db, script, clients, ...))
   local total = tonumber(output:match("actually processed: (%d+)"))
   return { per_second = tonumber(output:match("tps = (%S+)")) }, total
 end
@@ -54,12 +70,12 @@ end
 
 function pgbench.enqueue(db)
   db:migrate()
-  return produce(db, "select moonq.enqueue('plain', '{}')", "moonq.tasks")
+  return produce(db, pgbench.ENQUEUE, "moonq.tasks")
 end
 
 function pgbench.add_job(db)
   peers.run(db, "graphile", "migrate", {})
-  return produce(db, "select graphile_worker.add_job('plain', '{}')", "graphile_worker.jobs")
+  return produce(db, pgbench.ADD_JOB, "graphile_worker.jobs")
 end
 
 return pgbench

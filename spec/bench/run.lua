@@ -1,9 +1,11 @@
 -- What `make bench` runs. Each round takes every chosen measurement once, in a fresh database, so
 -- that drift in the machine falls on all subjects alike.
 -- Reads ONLY (such as "drain,latency/moonq"), EXCEPT, ROUNDS, SCALE, BASELINE and BENCH_DATABASE.
+local chart = require "spec.bench.chart"
 local cleanup = require "spec.support.cleanup"
 local copies = require "spec.bench.copies"
 local report = require "spec.bench.report"
+local scratch = require "spec.support.scratch"
 local setting = require "spec.support.setting"
 
 -- Every second round goes backwards, so that no subject always follows the same one.
@@ -56,6 +58,14 @@ local function take_round(server, workload, round, results)
   end
 end
 
+local function save_chart(results)
+  local svg, path = chart(results), os.getenv("MOONQ_BUILD") .. "/cost.svg"
+  if svg then
+    scratch.write(path, svg)
+    print("\nThe chart is in " .. path)
+  end
+end
+
 -- Returns whether every measurement could be taken.
 local function main()
   local _ <close> = cleanup.scope()
@@ -75,6 +85,7 @@ local function main()
     end
   end
   report.summary(workloads, results)
+  save_chart(results)
   return next(results.failures) == nil
 end
 

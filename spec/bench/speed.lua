@@ -1,4 +1,5 @@
 -- moonq's side of the workloads about plain speed. Each takes a database and returns figures.
+local copies = require "spec.bench.copies"
 local core = require "moonq.core"
 local drain = require "spec.bench.drain"
 local pgbench = require "spec.bench.pgbench"
@@ -12,6 +13,31 @@ local EFFECTS = "create table effects (task_id uuid not null)"
 
 function speed.drain(db)
   return drain.rate(db, speed.TASKS)
+end
+
+-- Each task has a transaction of its own. Filling isn't timed, so it doesn't wait for the disk.
+local ENQUEUE_SINGLY = [[
+  set synchronous_commit = off;
+  do $$ begin
+    for n in %d..%d by %d loop
+      perform moonq.enqueue('plain', %s);
+      commit;
+    end loop;
+  end $$]]
+
+local function enqueue_singly(db, count)
+  local sessions = { db:session(), db:session() }
+  for first, session in ipairs(sessions) do
+    session:write(ENQUEUE_SINGLY:format(first, count, #sessions, drain.PAYLOAD))
+    session:close_stdin()
+  end
+  for _, session in ipairs(sessions) do
+    assert(session:wait(900) == 0, session)
+  end
+end
+
+function speed.singly(db)
+  return drain.rate(db, 100000, { insert = enqueue_singly })
 end
 
 function speed.recipe(db)
@@ -145,9 +171,7 @@ end
 
 function speed.enqueue_many(db)
   return time_bulk(db, function(count)
-    local command = { process.LUA, "spec/bench/programs/enqueue_many.lua", db.url, tostring(count) }
-    command.env, command.timeout = db.copy.env, 900
-    return tonumber(process.output(command))
+    return tonumber(process.output(copies.script(db, "enqueue_many", tostring(count))))
   end)
 end
 

@@ -1,18 +1,52 @@
--- Every workload: its measurements, moonq's first, and its targets. A measurement is a subject and
--- a function; one with `once` is taken only in the first round, and a `rival` doesn't run moonq. A
--- target bounds a figure of the first measurement, or of the one named by `of`, perhaps as a
--- multiple of that in `over`.
+-- Every workload: its measurements, moonq's first, and its targets.
+--
+-- A measurement is a subject and a function. One with `once` is taken only in the first round. A
+-- `rival` isn't this checkout: it is another queue, or the moonq of an earlier `commit`. One that
+-- is `alone` measures what the baseline can't do, and so is not repeated there.
+--
+-- Targets are listed as what a release `must` reach, what is the `aim` beyond that, and other
+-- `targets`. Each bounds a figure of the first measurement, or of the one named by `of`, perhaps as
+-- a multiple of that in `over`: another measurement, or "baseline" for the same one on BASELINE.
+-- The multiples of the baseline are meant for 0.2.0, which is 18762dd.
 local flow = require "spec.bench.flow"
 local footprint = require "spec.bench.footprint"
+local holds = require "spec.bench.holds"
 local latency = require "spec.bench.latency"
+local load = require "spec.bench.load"
 local operating = require "spec.bench.operating"
+local output = require "spec.bench.output"
 local peer = require("spec.bench.peers").measure
 local pgbench = require "spec.bench.pgbench"
 local speed = require "spec.bench.speed"
 local tenants = require "spec.bench.tenants"
+local traced_drain = require "spec.bench.tracing"
+local transfers = require "spec.bench.transfers"
+local workflows = require "spec.bench.workflows"
 
 local function rate(least, over, of)
   return { "per_second", least = least, over = over, of = of }
+end
+
+local function first_release(run)
+  return { "0.1.0", run, rival = true, commit = "194d1cf" }
+end
+
+local function steady_cost(per_second)
+  local name = "cost-" .. per_second
+  return {
+    name = name,
+    title = ("the server's processor time for each task, at a steady %d a second"):format(
+      per_second
+    ),
+    { "moonq", load.moonq(per_second) },
+    { "graphile", load.graphile(per_second), rival = true },
+    -- A queue that fell behind would work in batches, and look cheaper than it is.
+    must = {
+      { "server_us", most = 0.7, over = "baseline" },
+      { "finished_per_s", least = per_second * 85 // 100 },
+    },
+    aim = { { "server_us", most = 0.5, over = name .. "/graphile" } },
+  }
 end
 
 local function dashboard(db)
@@ -34,20 +68,45 @@ local WAITING = { wait = 100, concurrency = 1000 }
 local HINDERED = { behind = speed.BEHIND, once = true }
 
 return {
+  steady_cost(100),
+  steady_cost(1000),
+  {
+    name = "beside",
+    title = "enqueue and wait in a loop, and one serial key, each beside 500 other tasks a second",
+    { "round-trips", load.round_trips },
+    { "serial-key", load.serial_key },
+    must = { rate(1, "baseline"), rate(1, "baseline", "serial-key") },
+    aim = { rate(2, "baseline"), rate(2, "baseline", "serial-key") },
+  },
+  {
+    name = "singly",
+    title = "a drain of 100,000 empty tasks that were each enqueued in a transaction of its own",
+    { "moonq", speed.singly },
+    must = { rate(1.3, "baseline") },
+    aim = { rate(1, CLEAN) },
+  },
   {
     name = "drain",
     title = "200,000 empty tasks, 24 at a time (12,000 for the recipe)",
     { "moonq", speed.drain },
+    first_release(speed.drain),
     peer("graphile", "drain", speed.TASKS),
     peer("pg-boss", "drain", speed.TASKS, { once = true }),
     { "recipe", speed.recipe, rival = true, once = true },
-    targets = { rate(2, "drain/graphile") },
+    must = { rate(1.15, "baseline") },
+    aim = { rate(1, "drain/0.1.0") },
   },
   {
     name = "features",
     title = "that drain, with keys, limits, schedules and topics in use by another type",
     { "moonq", flow.features },
     targets = { rate(0.95, CLEAN) },
+  },
+  {
+    name = "traced",
+    title = "that drain, with a span for every attempt, all of which a collector must receive",
+    { "moonq", traced_drain, alone = true },
+    must = { rate(0.7, CLEAN) },
   },
   {
     name = "payload",
@@ -167,17 +226,18 @@ return {
     { "graphile", latency.graphile, rival = true },
     { "pg-boss", latency.pg_boss, rival = true, once = true },
     { "floor", latency.floor, rival = true },
-    targets = {
-      { "median_ms", most = 0.7, over = "latency/graphile" },
-      { "p99_ms", most = 1, over = "latency/graphile" },
-    },
+    must = { { "median_ms", most = 0.95, over = "latency/graphile" } },
+    aim = { { "median_ms", most = 0.75, over = "latency/graphile" } },
+    targets = { { "p99_ms", most = 1, over = "latency/graphile" } },
   },
   {
     name = "producers",
     title = "16 producers, each enqueueing one task at a time by SQL",
     { "moonq", pgbench.enqueue },
+    first_release(pgbench.enqueue),
     { "graphile", pgbench.add_job, rival = true },
-    targets = { rate(4, "producers/graphile") },
+    must = { rate(1.15, "baseline") },
+    aim = { rate(1, "producers/0.1.0") },
   },
   {
     name = "bulk",
@@ -193,7 +253,8 @@ return {
     title = "24,000 tasks that each insert a row, which commits with the outcome",
     { "moonq", speed.transactional },
     { "recipe", speed.transactional_recipe, rival = true },
-    targets = { rate(0.8, "transactional/recipe") },
+    must = { rate(1.2, "baseline") },
+    aim = { rate(0.8, "transactional/recipe") },
   },
   {
     name = "batches",
@@ -221,6 +282,20 @@ return {
     targets = { rate(1, "wait/graphile"), { "pss_mb", most = 60 }, { "connections", most = 15 } },
   },
   {
+    name = "download",
+    title = 'MB a second of a 1 GB download to a file, under memory = "32MB"',
+    { "moonq", transfers.download, alone = true },
+    { "curl", transfers.curl_download, rival = true },
+    must = { rate(0.5, "download/curl") },
+  },
+  {
+    name = "upload",
+    title = 'MB a second of a 1 GB upload from a file, under memory = "32MB"',
+    { "moonq", transfers.upload, alone = true },
+    { "curl", transfers.curl_upload, rival = true },
+    must = { rate(0.5, "upload/curl") },
+  },
+  {
     name = "fan-in",
     title = "a task that comes after 100,000 others, and after 10,000",
     { "large", flow.fan_in(100000) },
@@ -234,12 +309,17 @@ return {
     { "small", flow.awaits(100) },
     targets = { { "seconds", most = 20, over = "awaits/small" } },
   },
+  workflows.steps,
+  workflows.long,
+  workflows.children,
+  workflows.restarts,
   {
     name = "idle",
     title = "a worker that has run one task",
     { "moonq", footprint.idle, once = true },
     peer("graphile", "idle", 1, { once = true }),
     peer("pg-boss", "idle", 1, { once = true }),
+    must = { { "pss_mb", most = 1.14, over = "baseline" } }, -- 1 MB more than its 7.1
     targets = { { "pss_mb", most = 16 }, { "statements_per_s", most = 5 } },
   },
   {
@@ -267,6 +347,25 @@ return {
     },
   },
   {
+    name = "output",
+    title = "1,000 cooperative tasks that each emit 20 times a second; and one that is watched",
+    { "crowd", output.crowd, alone = true },
+    { "followed", output.followed, alone = true },
+    must = {
+      rate(19800),
+      { "p99_lag_ms", most = 500 },
+      { "commits_per_s", most = 50 },
+      { "median_ms", most = 150, of = "followed" },
+    },
+  },
+  {
+    name = "holds",
+    title = "200 tasks on two hosts call a server that allows 10 a second, and snooze if refused",
+    { "held", holds('{ hold = "type" }'), once = true, alone = true },
+    { "unheld", holds("nil"), once = true, alone = true },
+    must = { { "refusals", most = 0.25, over = "holds/unheld" } },
+  },
+  {
     name = "retry",
     title = "`moonq retry` of 100,000 and of 10,000 tasks, beside a host that runs others",
     { "many", operating.retry(100000) },
@@ -277,7 +376,6 @@ return {
     name = "upgrade",
     title = "`moonq migrate` on a format 1 database with 1,000,000 tasks",
     { "moonq", footprint.upgrade, once = true },
-    targets = {},
   },
   {
     name = "steady",

@@ -1,9 +1,11 @@
 local process = require "spec.support.process"
 local scratch = require "spec.support.scratch"
-local uv = require "luv"
 
 local DATABASE, RUNNERS = "core/host/supervisor/database/", "core/host/supervisor/runners/"
+local SQL = "sql/functions/"
 local SOUND = {
+  [".ci/layers.sh"] = scratch.read ".ci/layers.sh",
+  [".ci/layers.txt"] = scratch.read ".ci/layers.txt" .. "owner _owned cron/\n",
   ["core/base/a.c"] = "void a(void) {}",
   ["core/base/b.c"] = "void a(void); void b(void) { a(); }",
   ["core/pg/c.h"] = '#include "base/a.h"\n#include "pg/d.h"',
@@ -12,6 +14,12 @@ local SOUND = {
   ["lua/app/init.lua"] = 'return function(name) return require("app.parts." .. name) end',
   ["lua/app/parts/one.lua"] = 'local util = require "app.util"',
   ["lua/app/util.lua"] = '-- require "app" first',
+  [SQL .. "base/a.sql"] = "create or replace function moonq._low() -- see moonq._high",
+  [SQL .. "cron/b.sql"] = "create or replace procedure moonq._beside() moonq._low()",
+  [SQL .. "claim/c.sql"] = "create or replace function moonq._high() moonq._beside()",
+  [SQL .. "cron/owner.sql"] = "delete from moonq._owned",
+  [SQL .. "claim/reader.sql"] = "select from moonq._owned for update; update moonq._owned_not",
+  [SQL .. "views/d.sql"] = "create or replace view moonq.shown as select moonq._high()",
 }
 
 --- Checks the sound tree, with some files replaced or added.
@@ -21,7 +29,7 @@ local function check(changes)
     scratch.write(root .. "/" .. path, contents)
   end
   process.output { "cc", "-c", "core/base/a.c", "core/base/b.c", cwd = root }
-  local done = process.run { "sh", uv.cwd() .. "/.ci/layers.sh", "a.o", "b.o", cwd = root }
+  local done = process.run { "sh", ".ci/layers.sh", "a.o", "b.o", cwd = root }
   return done.code, done.stdout .. done.stderr
 end
 
@@ -65,8 +73,28 @@ describe("the check of layers", function()
     end
   end)
 
+  it("names SQL that uses a higher layer, or another of the same height", function()
+    for path, name in pairs {
+      [SQL .. "base/x.sql"] = "_high",
+      [SQL .. "cron/x.sql"] = "_high",
+      [SQL .. "workflows/x.sql"] = "_beside",
+      [SQL .. "claim/x.sql"] = "shown",
+    } do
+      local text = ("\nselect moonq._low(), moonq.%s()"):format(name)
+      assert_refused({ [path] = text }, path .. ":2: uses " .. name)
+    end
+  end)
+
+  it("names a write to a table from outside the folder that owns it", function()
+    for _, write in ipairs { "\ninsert into", "\nas (update", "delete from\n", "\ntruncate" } do
+      local changes = { [SQL .. "claim/x.sql"] = write .. " moonq._owned" }
+      assert_refused(changes, "claim/x.sql:2: writes to _owned, which only " .. SQL .. "cron/")
+    end
+  end)
+
   it("refuses what it can't place: a relative include, or a folder in no layer", function()
     assert_refused({ ["core/base/x.h"] = '#include "../pg/c.h"' }, "by its path under core/")
     assert_refused({ ["core/new/x.h"] = "int x;" }, "core/new/x.h:1: is in no layer")
+    assert_refused({ [SQL .. "new/x.sql"] = "select" }, "new/x.sql:1: is in no layer")
   end)
 end)

@@ -22,6 +22,12 @@ describe("moonq cron", function()
     )
   end)
 
+  it("takes the last day of the month", function()
+    moonq.ok("cron", "add", "invoices", "0 18 L 4 *", "feed")
+    assert.matches("%-04%-30T18:00", moonq.json("cron", "list")[1].next_at)
+    assert.matches("%-04%-28", moonq.ok("cron", "next", "0 18 L-2 4 *"))
+  end)
+
   it("refuses a schedule with no times, or with two kinds", function()
     for text, words in pairs {
       ["give EXPR or --every, not both"] = { "0 9 * * *", "feed", "--every=1m" },

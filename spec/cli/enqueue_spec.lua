@@ -45,7 +45,6 @@ describe("a file of payloads", function()
       joined = "\u{feff}" .. LINES[1] .. "\u{feff}" .. LINES[2],
       powershell = utf16("\u{feff}" .. windows, "<I2"),
       big_endian = utf16("\u{feff}" .. CLEAN, ">I2"),
-      unmarked = utf16(CLEAN, "<I2"),
       pretty = pretty,
       array = "[" .. table.concat(LINES, ",") .. "]",
       pretty_array = "[\n" .. pretty:gsub("}\n{", "}\n,\n{") .. "]\n",
@@ -59,7 +58,7 @@ describe("a file of payloads", function()
     local expected = { { a = '😀"\\' }, 12345, "é" }
     for shift = 0, #text do
       assert.same(expected, payloads_in((" "):rep(65536 - shift) .. text))
-      local wide = (" \0"):rep(32768 - shift) .. utf16(text, "<I2")
+      local wide = "\xff\xfe" .. (" \0"):rep(32767 - shift) .. utf16(text, "<I2")
       assert.same(expected, payloads_in(wide))
       assert.matches("^f:4: ", tostring(select(2, pcall(payloads_in, wide .. "x\0"))))
     end
@@ -111,6 +110,8 @@ describe("a file of payloads", function()
       ["[\n{},\n{}\n"] = "^f:4: .*from line 1 has no closing",
       ["[1]\n[2]\n"] = "^f:2: .*must be one array",
       ['{}\n{"a":\0}'] = "^f:2: .*a NUL byte",
+      [utf16(CLEAN, "<I2")] = "^f:1: .*no byte order mark: save it as UTF%-8",
+      [utf16(CLEAN, ">I2")] = "^f:1: .*no byte order mark: save it as UTF%-8",
       ["\x1f\x8b\8\0"] = "^f:1: .*gzip",
       [utf16("\u{feff}{}\n", "<I2") .. "{"] = "^f:2: not UTF%-8",
     } do

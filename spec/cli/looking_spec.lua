@@ -35,6 +35,17 @@ describe("the commands that look", function()
     )
   end)
 
+  it("give the median and 95th percentile of the last hour's run times", function()
+    q:query [[
+      insert into moonq.tasks (type, status, started_at, finished_at)
+      select 'feed', 'done', at - make_interval(secs => seconds + 0.5), at
+      from (
+        select now(), generate_series(0, 100) union all select now() - interval '2 hours', 9000
+      ) t (at, seconds)]]
+    assert.matches("MEDIAN RUN +P95 RUN\n.* 50s +1m35s\n", moonq.ok("status"))
+    assert.near(95.5, moonq.json("status").stats[1].p95_run_time, 0.01)
+  end)
+
   it("list by filter, newest first, and say how to get the next page", function()
     local ids = q:enqueue_many { { type = "a" }, { type = "b" }, { type = "a", delay = "49h" } }
     local page = moonq.run("list", "--type", "a", "--limit", 1)

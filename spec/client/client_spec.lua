@@ -121,6 +121,25 @@ local function describe_client(runtime)
     assert.is_true(copied > 150)
   end)
 
+  it("reads output, and gets past a value that it can't hold", function()
+    local id = q:enqueue("feed")
+    local task = q:claim { types = "feed" }
+    for _, value in ipairs { "skipped", AWKWARD, 9007199254740993, false, moonq.null, "beyond" } do
+      task:emit(value)
+    end
+    task:complete()
+    local source = [[
+      local rows = q:output(%q, 1, 4)
+      assert(#rows == 4 and rows[3].value == false and rows[4].value == client.null)
+      assert(#q:output(%q, 6) == 0 and not pcall(q.output, q, %q, "0); --"))
+      local first = rows[1]
+      print(table.concat({ first.seq, first.attempt, first.value, first.emitted_at,
+        tostring(rows[2].value) }, "|"))]]
+    local large = has_integers() and "9007199254740993" or "nil"
+    local expected = ("2|1|%s|%s|%s"):format(AWKWARD, q:output(id)[2].emitted_at, large)
+    assert.equal(expected, run(source, id, id, id))
+  end)
+
   it("never rounds a number", function()
     local printed = run [[
       q:enqueue("feed", { 9007199254740991, 0.1 + 0.2, -1e-7, {}, client.array(), client.null })
@@ -164,13 +183,13 @@ local function describe_client(runtime)
     q:query("select moonq.grant($1, 'producer')", role)
     q:claim({ types = "feed" }):complete(false)
     local source = [[
-      local task, ids = q:get(%q), q:publish("news", { n = 1 })
+      local task, ids = q:get(%q), q:publish("news", { n = 1 }, { limit_key = "zoo" })
       assert(task.status == "done" and task.progress == 1 and task.result == false)
       assert(task.payload == nil and q:get("01890000-0000-7000-8000-000000000000") == nil)
       assert(q:signal(task.id, "go") == false and q:signal(ids[1], "go", false) == true)
       print(table.concat(ids))]]
     local task = q:get(any_lua.run(runtime, db:url_with { user = role }, source:format(finished)))
-    assert.same({ "listener", { n = 1 } }, { task.type, task.payload })
+    assert.same({ "listener", { n = 1 }, "zoo" }, { task.type, task.payload, task.limit_key })
     assert.equal("false", db:psql("select value from moonq._signals"))
   end)
 end

@@ -98,6 +98,46 @@ describe("moonq.client", function()
     assert.equal("timeout", failure(client.pgmoon(pg))[1])
   end)
 
+  it("tells a refusal from a lost connection in any language", function()
+    local function answering(first, later)
+      local pg, answer = {}, first
+      function pg.query()
+        local this = answer
+        answer = later
+        return this == nil and { {} } or nil, this
+      end
+      return failure(client.pgmoon(pg))
+    end
+    for _, severity in ipairs { "FEHLER", "ОШИБКА", "错误", "BŁĄD" } do
+      assert.same({ "sql", "no room" }, answering(severity .. ": no room"))
+      assert.same(
+        { "sql", "no room" },
+        answering(severity .. ":  no room", severity .. ":  aborted")
+      )
+    end
+    for _, severity in ipairs { "FATALE", "ВАЖНО" } do
+      assert.equal("connection", answering(severity .. ": shutting down", "closed")[1])
+    end
+  end)
+
+  it("keeps a backslash before a slash, also if cjson has been told to leave slashes", function()
+    local source = [[
+      local cjson = require "cjson"
+      local new = cjson.new
+      function cjson.new()
+        local instance = new()
+        local encode = instance.encode
+        function instance.encode(value) return (encode(value):gsub("\\.", { ["\\/"] = "/" })) end
+        return instance
+      end
+      local connection = require("luasql.postgres").postgres():connect(%q)
+      print(require("moonq.client").luasql(connection):enqueue("feed", %q))]]
+    local text = [[https:\/\/example.com/a\\/b]]
+    local id = process.output { process.LUA, "-e", source:format(db.url, text) }
+    assert.equal(text, q:get(id).payload)
+    assert.equal(text, q:get(client.luasql(connect(db.url)):enqueue("feed", text)).payload)
+  end)
+
   it("keeps the payload out of a failure as Lapis raises it", function()
     local lapis = client.lapis {
       query = function(sql)

@@ -20,6 +20,7 @@ local calls = {
   { "enqueue_many", { { type = "feed" }, { type = "feed", delay = "soon" } } },
   { "enqueue_many", { { type = "feed" }, [3] = { type = "feed" } } },
   { "publish", 7 },
+  { "publish", "topic", {}, { delay = 1 } },
   { "publish", "topic", { print } },
   { "signal", "7", "go" },
   { "signal", ID },

@@ -6,20 +6,22 @@ local moonq = require "moonq"
 local process = require "spec.support.process"
 
 local SQL_FUNCTIONS = [[
-  cancel(id) delete(id) explain(id) explain_backlog(queue,limit_key,serial_key) forget(type)
+  cancel(id) delete(id,force) explain(id) explain_backlog(queue,limit_key,serial_key) forget(type)
   enqueue(type,payload,queue,priority,run_at,delay,expires_at,max_attempts,unique_key,unique_for,
     debounce_key,max_delay,serial_key,limit_key,after,if_dependency_fails,meta)
-  grant(role,job) pause(queue) publish(topic,payload) rerun(id)
-  reschedule(id,queue,priority,run_at) resume(queue) retry(id,children) revoke(role,job)
+  grant(role,job) output(id,after,max_rows)
+  pause(queue) publish(topic,payload,meta,limit_key) rerun(id)
+  reschedule(id,queue,priority,run_at) resume(queue,type) retry(id,children) revoke(role,job)
   schedule(name,cron,type,payload,timezone,queue,every,overlap,priority,max_attempts,serial_key,
     limit_key,meta)
-  set_limit(type,queue,concurrency,rate,per_key,limit_key) set_retention(done,error,cancelled)
+  set_limit(type,queue,concurrency,rate,per_key,limit_key) set_retention(done,error,cancelled,type)
   set_weight(limit_key,weight) signal(id,name,value) unschedule(name) watch(id)]]
 
 local RELATIONS = {
   tasks = [[
     id type payload queue priority run_at expires_at max_attempts serial_key limit_key meta status
     created_at attempt started_at finished_at result error progress user_message parent_id]],
+  actions = "at role actor action subject tasks",
   failures = "task_id attempt kind message traceback log worker failed_at",
   limits = [[
     kind type queue per_key limit_key declared concurrency starts period used weight backlog]],
@@ -27,10 +29,11 @@ local RELATIONS = {
     name declared cron every timezone overlap type payload queue priority max_attempts serial_key
     limit_key meta next_at last_at skipped_at last_task_id error]],
   stats = [[
-    queue type pending waiting running done error cancelled due oldest_due_age paused served]],
+    queue type pending waiting running done error cancelled due oldest_due_age paused served
+    limited oldest_limited_age]],
   steps = [[
     task_id name kind value error attempts max_attempts signal undo undo_id undo_status created_at
-    wake_at finished_at]],
+    wake_at finished_at signals awaited timed_out]],
   workers = [[
     id name is_host is_live types queues concurrency listening running started_at seen_at
     expires_at]],
@@ -39,7 +42,7 @@ local RELATIONS = {
 local MODULES = {
   moonq = "array connect exec hmac_sha256 json null sleep version",
   ["moonq.client"] = "array lapis luasql new null pgmoon",
-  ["moonq.http"] = "request",
+  ["moonq.http"] = "request stream",
   ["moonq.json"] = "array decode encode null",
   ["moonq.testing"] = [[
     advance assert_enqueued assert_not_enqueued database drain enqueued run stub_http]],
@@ -47,16 +50,16 @@ local MODULES = {
 
 local QUEUE = [[
   cancel claim claim_many close delete enqueue enqueue_many explain explain_backlog forget get list
-  migrate pause publish query rerun reschedule resume retry schedule set_limit set_retention
+  migrate output pause publish query rerun reschedule resume retry schedule set_limit set_retention
   set_weight signal stats steps transaction unschedule wait work]]
 
-local CLIENT = "enqueue enqueue_many get publish signal"
+local CLIENT = "enqueue enqueue_many get output publish signal"
 
 local TASK = [[
-  await await_all fail heartbeat log patched progress sleep snooze spawn spawn_many step transaction
-  wait_signal]]
+  await await_all emit fail heartbeat log patched progress restart sleep snooze spawn spawn_many
+  step transaction wait_any wait_signal]]
 
-local BATCH_TASK = "complete fail heartbeat log progress retry snooze"
+local BATCH_TASK = "complete emit fail heartbeat log progress retry snooze"
 
 local TASK_FIELDS = [[
   attempt created_at id limit_key max_attempts parent_id payload priority queue scheduled_at
@@ -64,7 +67,7 @@ local TASK_FIELDS = [[
 
 local HANDLER_OPTIONS = [[
   backoff batch command cooperative cron failure_message fair limits max_attempts memory on_cancel
-  on_error run timeout topics transactional]]
+  on_error retention run timeout topics transactional]]
 
 local SHARED_OPTIONS = "around defaults lib on_failure"
 

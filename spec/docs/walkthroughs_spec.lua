@@ -20,6 +20,7 @@ describe("a recipe works as printed:", function()
   end)
 
   local page = scratch.read("docs/recipes.md"):gsub("\n## ", "\0")
+  page = page:gsub("\0Streaming output[^\0]*", "") -- it needs nginx, so relay_spec.lua runs it
   for title, text in page:gmatch("\0(.-)\n([^\0]*)") do
     it(title, function()
       local env =
@@ -31,8 +32,12 @@ end)
 
 describe("docs/workflows.md", function()
   local page = scratch.read("docs/workflows.md")
-  local excerpts, change = page:match("^(.*)## Changing the code.-```lua\n(.-)```")
+  local excerpts = page:match("^(.*)## The first of several things")
   local order = scratch.read("handlers/order.lua")
+
+  local function example(heading)
+    return assert(page:match("\n## " .. heading .. "\n.-```lua\n(.-)```"))
+  end
 
   it("quotes the examples as they are", function()
     local sources = (order .. scratch.read("handlers/order/refund.lua")):gsub("%s+", " ")
@@ -42,6 +47,29 @@ describe("docs/workflows.md", function()
       quoted = quoted + 1
     end
     assert.is_true(quoted > 0)
+  end)
+
+  it("ends a search with its result, a reply or a stop, whichever is first", function()
+    local s = scene.new()
+    local ask = "return function(task)\n" .. example("The first of several things") .. "end"
+    local replied, stopped, found = s:enqueue "ask", s:enqueue "ask", s:enqueue "ask"
+    s.q:signal(replied, "reply", "here")
+    s.q:signal(stopped, "stop")
+    s:start { ask = ask, search = "return function() return 'bamboo' end" }
+    assert.same({ reply = "here" }, s:await(replied, "done").result)
+    assert.matches("You stopped the search", s:await(stopped, "error").error)
+    assert.equal("bamboo", s:await(found, "done").result)
+  end)
+
+  it("counts the turns of a long loop across a restart", function()
+    local s = scene.new()
+    local id = s:enqueue "chat"
+    for _ = 1, 52 do
+      s.q:signal(id, "message")
+    end
+    s.q:signal(id, "close")
+    s:start { chat = example("Long loops") }
+    assert.equal(52, s:await(id, "done").result)
   end)
 
   it("changes the order so that only new ones are screened", function()
@@ -59,7 +87,7 @@ describe("docs/workflows.md", function()
     end
     local old = place_under(order)
     s.q:signal(old, "approval")
-    local new = place_under((order:gsub("local charge =", change .. "%0")))
+    local new = place_under((order:gsub("local charge =", example("Changing the code") .. "%0")))
     assert.equal("done", s.q:get(old).status)
     assert.matches("screened", s.q:explain(new).message)
   end)

@@ -3,7 +3,9 @@ local cluster = require "spec.support.cluster"
 local database = require "spec.support.database"
 local eventually = require "spec.support.eventually"
 local flow = require "spec.support.flow"
+local host = require "spec.support.host"
 local scene = require "spec.support.scene"
+local source = require "moonq.internal.queue.source"
 
 local function refuse(s, event, condition)
   s.db:psql(([[
@@ -122,6 +124,49 @@ describe("two-phase commit", function()
     s:start({ feed = scene.EMPTY }, "--poll", "0.2s")
     s.q:query "commit prepared 'a'"
     assert.equal("done 1: 2", s:settle())
+  end)
+
+  describe("of an outcome that frees a task", function()
+    local s
+
+    -- A new connection with a transaction open, and a task that has another waiting for it.
+    local function begin_with_task(how)
+      local q = host.connect(s.db)
+      q:set_limit { type = how, concurrency = how == "limit" and 1 or nil }
+      local options = { serial_key = how == "line" and "k" or nil }
+      local first = q:enqueue(how, {}, options)
+      options.after = how == "dependency" and { first } or nil
+      q:enqueue(how, {}, options)
+      local task = q:claim { types = how }
+      assert.is_nil(q:claim { types = how })
+      q:query "begin"
+      return q, task
+    end
+
+    before_each(function()
+      s = scene.new(database.create { cluster = server })
+      host.connect(s.db):query "select moonq._arm(null, null, null)"
+    end)
+
+    it("works while a worker is idle", function()
+      for how, outcome in pairs { line = "complete", dependency = "complete", limit = "fail" } do
+        local q, task = begin_with_task(how)
+        task[outcome](task, "noted")
+        q:query "prepare transaction 'outcome'"
+        s.q:query "commit prepared 'outcome'"
+        assert.not_equal(task.id, s.q:claim({ types = how }).id)
+      end
+    end)
+
+    it("is allowed for, and yet a plain commit wakes the workers", function()
+      local q, task = begin_with_task "limit"
+      local db = source.borrow(host.connect(s.db))
+      local _ <close> = db:listen "moonq_wake"
+      task:complete()
+      q:query "commit"
+      assert.matches("^%-?%d+ 0$", db:notification(20))
+      assert.equal("awaited", db:notification(20))
+    end)
   end)
 end)
 

@@ -1,6 +1,7 @@
 local cluster = require "spec.support.cluster"
 local database = require "spec.support.database"
 local eventually = require "spec.support.eventually"
+local hurry = require "spec.support.hurry"
 local proxy = require "spec.support.proxy"
 local scene = require "spec.support.scene"
 
@@ -61,6 +62,7 @@ describe("on a faulty network", function()
   end)
 
   it("an idle host finds out a silent listener by its test notification", function()
+    hurry.checks()
     local worker = s:via(link):start({ feed = scene.EMPTY }, "--poll", "60s", "--lease", "6s")
     s:await_idle(1)
     link:swallow "listen moonq"
@@ -71,6 +73,7 @@ describe("on a faulty network", function()
   end)
 
   it("a silent listener and an unanswered claim are both given up and replaced", function()
+    hurry.checks()
     local worker = s:via(link):start({ feed = scene.EMPTY }, "--poll", "60s", "--lease", "6s")
     s:await_idle(1)
     link:lose_reply("moonq%._claim", "hang")

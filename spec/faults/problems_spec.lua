@@ -1,16 +1,19 @@
 local cli = require "spec.support.cli"
 local cluster = require "spec.support.cluster"
 local database = require "spec.support.database"
+local hurry = require "spec.support.hurry"
 local scene = require "spec.support.scene"
+
+before_each(hurry.checks)
 
 local function is_said_once(s, kind, remedy)
   local worker = s:start { feed = scene.EMPTY }
-  worker:wait_for("problem kind=" .. kind .. ": [^\n]*" .. remedy, 30)
+  worker:wait_for("problem kind=" .. kind .. ": [^\n]*" .. remedy)
   assert.matches(remedy, (cli.on(s.db).run("doctor").stdout:gsub("%s+", " ")))
 
   -- A second problem shows that the host has looked again.
   s.db:psql "alter table moonq.tasks disable trigger _forget_all"
-  worker:wait_for("problem kind=disabled_trigger: [^\n]*moonq migrate", 30)
+  worker:wait_for("problem kind=disabled_trigger: [^\n]*moonq migrate")
   assert.equal(1, select(2, worker.stderr:gsub("problem kind=" .. kind, "")))
 end
 
@@ -40,7 +43,19 @@ describe("the host's log and doctor give the remedy for", function()
     is_said_once(scene.new(db), "encoding", "encoding is UTF8")
   end)
 
-  it("a trigger that names a table without its schema", function()
+  it("a prepared transaction that is forgotten", function()
+    local server = cluster.start { settings = { max_prepared_transactions = 1 } }
+    local s = scene.new(database.create { cluster = server })
+    s:transaction("select moonq.enqueue('feed')"):query "prepare transaction 'forgotten'"
+    hurry.constant(s.db, "_forgotten_after", "100 ms")
+    s:start({ feed = scene.EMPTY })
+      :wait_for "problem kind=prepared_transaction: [^\n]*rollback prepared 'forgotten'"
+    assert.matches("'forgotten'", cli.on(s.db).run("doctor").stdout)
+  end)
+end)
+
+describe("a trigger that names a table without its schema", function()
+  it("is logged in the server's words, and tasks run once it is mended", function()
     local s = scene.new()
     s.db:psql [[
       create table public.audits ();
@@ -48,17 +63,9 @@ describe("the host's log and doctor give the remedy for", function()
         'begin insert into audits default values; return null; end';
       create trigger audit after update on moonq.tasks for each row
       execute function public.audit()]]
-    s:enqueue "feed"
-    is_said_once(s, "trigger_path", "set search_path")
-  end)
-
-  it("a prepared transaction that is forgotten", function()
-    local server = cluster.start { settings = { max_prepared_transactions = 1 } }
-    local s = scene.new(database.create { cluster = server })
-    s:transaction("select moonq.enqueue('feed')"):query "prepare transaction 'forgotten'"
-    s:await_value(true, "select prepared < now() - interval '5 s' from pg_prepared_xacts")
-    s:start({ feed = scene.EMPTY })
-      :wait_for "problem kind=prepared_transaction: [^\n]*rollback prepared 'forgotten'"
-    assert.matches("'forgotten'", cli.on(s.db).run("doctor").stdout)
+    local id = s:enqueue "feed"
+    s:start({ feed = scene.EMPTY }):wait_for 'relation "audits" does not exist'
+    s.db:psql "alter function public.audit set search_path = public"
+    s:await(id, "done")
   end)
 end)

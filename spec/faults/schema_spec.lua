@@ -203,8 +203,13 @@ describe("a flood", function()
       select 'old', 'done', now() - interval '1 year' from generate_series(1, 20000)]]
     s:enqueue "feed"
     s:start({ feed = scene.HELD }, "--lease", "3s")
-    s:await_value(10000, "select count(*) from moonq.tasks where status = 'error'", 90)
-    s:await_value(0, "select count(*) from moonq.tasks where type = 'old'", 90)
+    local LEFT = [[
+      select count(*) from moonq.tasks where type = 'old' or type = 'late' and status <> 'error']]
+    local left = s:value(LEFT)
+    while left > 0 do
+      s:await_value(true, ("select (%s) < %d"):format(LEFT, left))
+      left = s:value(LEFT)
+    end
     s:open "end"
     assert.equal("done 1: 1, error 0: 10000", s:settle())
     assert.is_true(s:value "select count(distinct finished_at) > 10 from moonq.tasks")

@@ -8,11 +8,11 @@ local SLOW_TRIGGER = [[
   create trigger dawdle after %s on moonq.tasks for each row when (%s)
   execute function public.dawdle(%s)]]
 
-local s, limited
+local s, role, limited
 
 before_each(function()
   s = scene.new()
-  local role = s.db:create_role()
+  role = s.db:create_role()
   s.q:query("select moonq.grant($1, 'worker')", role)
   s.q:query(("alter role %s set statement_timeout = '500ms'"):format(role))
   limited = s:via { url = s.db:url_with { user = role } }
@@ -71,5 +71,23 @@ describe("under a role's statement_timeout", function()
     slow_down("update", "new.type = 'late'", 60)
     limited:start({ feed = scene.EMPTY }):wait_for "expiring failed: [^\n]*statement timeout"
     assert.equal(0, flow.count(s.q, "moonq.tasks where type = 'old'"))
+  end)
+end)
+
+describe("under a role's transaction_timeout", function()
+  it("chores and batches of outcomes shrink until they fit", function()
+    if not s:value "select current_setting('transaction_timeout', true)" then
+      return pending "PostgreSQL has it from version 17"
+    end
+    s.q:query(("alter role %s reset statement_timeout"):format(role))
+    s.q:query(("alter role %s set transaction_timeout = '500ms'"):format(role))
+    s.q:query [[
+      insert into moonq.tasks (type, expires_at) select 'late', now() from generate_series(1, 30)]]
+    slow_down("update", "new.status in ('done', 'error')")
+    s:enqueue_series("feed", 30)
+    limited:start({ feed = COOPERATIVE }, "--concurrency", 30)
+    s:await_notes("began", 30)
+    s:open "end"
+    assert.equal("done 1: 30, error 0: 30", s:settle())
   end)
 end)

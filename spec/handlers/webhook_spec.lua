@@ -51,6 +51,17 @@ describe("webhook", function()
     assert.same({ "first", "elsewhere", "first", "second" }, seen)
   end)
 
+  it("goes by the status of an answer whose body is too large", function()
+    local _ <close> = testing.stub_http(function(_, number)
+      return nil, "the response is over max_body", "too_large", number == 1 and 200 or 500
+    end)
+    assert.same({ status = 200 }, testing.run("webhook", event(1, "paid").payload).result)
+    assert.equal(
+      "the endpoint answered 500",
+      testing.run("webhook", event(1, "paid").payload).error
+    )
+  end)
+
   it("sends a tenant 100 events a minute, and doesn't make another wait", function()
     local _ <close> = testing.stub_http()
     local events = {}

@@ -106,11 +106,12 @@ describe("a host's batches", function()
     s:open "1 of 5"
     assert.same({ 5, 4 }, s:await_notes("ran", 2))
     worker:signal "KILL"
-    for size = 1, 4 do
-      s:open("2 of " .. size)
-    end
+    s:open "1 of 1"
+    s:open "1 of 2"
     s:start(handlers)
-    assert.equal("cancelled 1: 1, done 2: 4", s:settle())
+    assert.equal("cancelled 1: 1, done 1: 4", s:settle())
+    assert.same({ 5, 4, 2, 2 }, s:notes "ran")
+    assert.equal("lost lost lost lost", s:kinds())
     assert_exactly_once()
   end)
 

@@ -225,4 +225,15 @@ describe("the tasks of a shared runner that died", function()
     s:open "end"
     assert.equal("done 1: 61", s:settle())
   end)
+
+  it("wait for a process in the queue, and not in the host, if it is their last attempt", function()
+    s:enqueue_series("feed", 33)
+    s.q:query "update moonq.tasks set _suspect = 'crash', max_attempts = 1"
+    s:start(cooperative [[note "began" hold "end"]], "--concurrency", 100)
+    s:await_notes("began", 32)
+    local last_claim = s:value "select max(_token) from moonq.tasks"
+    s:await_value(true, ("select max(_token) > %d from moonq.tasks"):format(last_claim))
+    s:open "end"
+    assert.equal("done 1: 33", s:settle())
+  end)
 end)

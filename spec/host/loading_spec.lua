@@ -102,14 +102,6 @@ describe("SIGHUP", function()
     end
   end)
 
-  it("says that a _moonq.lua without any of its keys is a plain helper", function()
-    save("_moonq", "return { answer = 42 }")
-    save("feed", [[return function() return require("_moonq").answer end]])
-    worker:signal "HUP"
-    worker:wait_for "warn  handlers: [^\n]*_moonq.lua returns none of .* plain helper.*reloaded"
-    assert.equal(42, s:await(s:enqueue "feed", "done").result)
-  end)
-
   it("loads _moonq.lua and its libraries anew, and only then sees changes to them", function()
     local function save_library(word)
       scratch.write(worker.directory .. "/_vendor/mark.lua", ("return %q"):format(word))

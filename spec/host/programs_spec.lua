@@ -1,3 +1,4 @@
+local process = require "spec.support.process"
 local programs = require "spec.support.programs"
 local scene = require "spec.support.scene"
 
@@ -48,6 +49,15 @@ for _, mode in ipairs { "cooperative = false", "cooperative = true" } do
       assert.equal("memory", s:kinds(id))
       assert.matches("small.lua:2", s:failures(id)[1].traceback)
       assert.same({}, family:survivors())
+    end)
+
+    -- The kernel does this to a runner that it kills for memory, since the two share that.
+    it("after the runner and the reaper are killed at once", function()
+      local id = s:enqueue("small", family.script .. "sleep 60")
+      local reaper = process.parent(family:await_start()[1])
+      process.kill_together { process.parent(reaper), reaper }
+      family:await_death()
+      s.q:cancel(id)
     end)
 
     it("after the host is killed", function()
@@ -105,5 +115,17 @@ describe("a command in a host", function()
     assert.matches("^a\27%[2Jb", s:failures(id)[1].log)
     worker:wait_for "a[^\n\27]+2Jb"
     assert.not_matches("\27", worker.stdout .. worker.stderr)
+  end)
+end)
+
+describe("the dashboard's token", function()
+  it("reaches neither a command nor the programs of io.popen", function()
+    local s = scene.new()
+    local ids = { s:enqueue "command", s:enqueue "shell" }
+    s:drain({
+      command = [[return { command = { "sh", "-c", 'echo \\"${MOONQ_WEB_TOKEN-unset}\\"' } }]],
+      shell = [[return function() return io.popen("echo ${MOONQ_WEB_TOKEN-unset}"):read() end]],
+    }, { env = { MOONQ_WEB_TOKEN = "made-up" } })
+    assert.same({ "unset", "unset" }, { s.q:get(ids[1]).result, s.q:get(ids[2]).result })
   end)
 end)

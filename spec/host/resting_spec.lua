@@ -6,8 +6,8 @@ local uv = require "luv"
 
 local function work_so_far(worker)
   local stat = scratch.read(("/proc/%d/task/%d/schedstat"):format(worker.pid, worker.pid))
-  local nanoseconds, turns = stat:match("^(%d+) %d+ (%d+)")
-  return nanoseconds / 1e9, tonumber(turns)
+  local nanoseconds, wakings = stat:match("^(%d+) %d+ (%d+)")
+  return nanoseconds / 1e9, tonumber(wakings)
 end
 
 -- Each leaves a host with nothing that it can do.
@@ -63,9 +63,9 @@ describe("a supervisor", function()
     end
     uv.sleep(1000) -- the span that is measured
     for lull, worker in pairs(workers) do
-      local seconds, turns = work_so_far(worker)
+      local seconds, wakings = work_so_far(worker)
       local span = (uv.hrtime() - before[lull][1]) / 1e9
-      local share, rate = (seconds - before[lull][2]) / span, (turns - before[lull][3]) / span
+      local share, rate = (seconds - before[lull][2]) / span, (wakings - before[lull][3]) / span
       local complaint = "when %s it used %.2f of a processor, and woke %.0f times a second"
       assert(share < 0.1 and rate < 300, complaint:format(lull, share, rate))
     end

@@ -2,6 +2,7 @@
 local cleanup = require "spec.support.cleanup"
 local flow = require "spec.support.flow"
 local host = require "spec.support.host"
+local hurry = require "spec.support.hurry"
 local scene = require "spec.support.scene"
 local scratch = require "spec.support.scratch"
 local source = require "moonq.internal.queue.source"
@@ -121,22 +122,32 @@ describe("among hosts that serve the same tasks", function()
   end)
 
   it("an idle one keeps the lead, on the same connection", function()
+    hurry.checks()
+    hurry.constant(s.db, "_leader_timeout", "6s")
     start_hosts(1, 1)
     local KEPT = [[
       select count(*) from pg_stat_activity a join pg_locks using (pid)
       where datname = current_database() and objid::int < 0 and locktype = 'advisory'
-        and query_start > backend_start + '13 s']]
-    s:await_value(1, KEPT, 40)
+        and query_start > backend_start + '7 s']]
+    s:await_value(1, KEPT)
+  end)
+
+  it("a leader's session ends after 12 s without a statement", function()
+    local leader = source.borrow(host.connect(s.db))
+    leader:query "select moonq._arm('{feed}', null, null)"
+    assert.equal("12s", flow.value(leader, "show idle_session_timeout"))
   end)
 
   it("another takes over from one that is frozen, which works again once it thaws", function()
+    hurry.checks()
+    hurry.constant(s.db, "_leader_timeout", "4s")
     local frozen = start_hosts(2, 1)[1]
     frozen:signal "STOP"
     cleanup.defer(function()
       frozen:signal "CONT"
     end)
     s:enqueue "feed"
-    s:await_value(1, BUSY_HOSTS, 40)
+    s:await_value(1, BUSY_HOSTS)
     frozen:signal "CONT"
     s:await(s:enqueue "feed", "running")
   end)

@@ -2,7 +2,7 @@ local actions = require "moonq.internal.operating.actions"
 local cli = require "spec.support.cli"
 local database = require "spec.support.database"
 local flow = require "spec.support.flow"
-local format_1 = require "spec.support.format_1"
+local released = require "spec.support.released"
 local host = require "spec.support.host"
 local process = require "spec.support.process"
 
@@ -44,10 +44,11 @@ describe("actions on tasks", function()
 
   it("rerun by filter keeps the order, and copies no task twice however it is repeated", function()
     add(1200, "done")
-    local interrupted = actions.start(q._source, "rerun", { type = "a" })
-    assert.is_true(interrupted:step(q._source))
+    local interrupted = actions.ask(q._source, "rerun", { type = "a" })
+    assert.is_false(actions.advance(q._source, interrupted).is_finished)
     assert.equal("Would rerun 700 tasks.", moonq.ok("rerun", "--type", "a", "--dry-run"))
     assert.equal("Reran 700 tasks.", moonq.ok("rerun", "--type", "a"))
+    assert.equal(500, actions.advance(q._source, interrupted).tally.changed)
     local out_of_order = "moonq.tasks where status = 'pending' and payload::int <> _seq - 1200"
     assert.equal(0, flow.count(q, out_of_order))
     assert.equal("Cancelled 1200 tasks.", moonq.ok("cancel", "--all"))
@@ -73,16 +74,6 @@ describe("actions on tasks", function()
     assert.equal("pending", q:get(saved).status)
   end)
 
-  it("take each task once, and none that is added after their start", function()
-    add(600, "error")
-    local job = actions.start(q._source, "retry", {})
-    job:step(q._source)
-    q:query("update moonq.tasks set status = 'error'")
-    add(5, "error")
-    assert.is_false(job:step(q._source))
-    assert.same({ 600, 100 }, { job.total, flow.count(q, "moonq.tasks where status = 'pending'") })
-  end)
-
   it("reschedule moves what has yet to run, and claims follow", function()
     local first, second = q:enqueue("a"), q:enqueue("a")
     local late = q:enqueue("a", {}, { delay = "1h", queue = "slow" })
@@ -106,14 +97,25 @@ describe("actions on tasks", function()
     flow.refuses("must be a time", q, "select moonq.reschedule($1, run_at => 'infinity')", put_off)
   end)
 
-  it("know how many are left, even if those that they have changed still match", function()
-    add(5600, "pending")
-    local job, left = actions.start(q._source, "reschedule", {}, { priority = 1 }), 5600
-    while job:step(q._source) do
-      left = left - actions.BATCH
-      assert.equal(left, job:count_left(q._source))
-    end
-    assert.same({ 5600, 5600 }, { job.total, flow.count(q, "moonq.tasks where priority = 1") })
+  it("reschedule says so if a new time would not wake a workflow", function()
+    local sleeper, waiter = q:enqueue("sleeper"), q:enqueue("waiter")
+    q:work({
+      sleeper = function(task)
+        task:sleep("trial", "7d")
+      end,
+      waiter = function(task)
+        task:wait_signal("go")
+      end,
+    }, { drain = true })
+    local wakes_at = q:get(sleeper).run_at
+    local done = moonq.run("reschedule", "--all", "--to-run-at=now")
+    assert.equal("Rescheduled 0 tasks.\n", done.stdout)
+    assert.matches("2 workflows are left as they are", done.stderr)
+    moonq.fails(1, "does not end its sleep", "reschedule", sleeper, "--to-run-at=now")
+    assert.is_false(q:reschedule(waiter, { run_at = 0 }))
+    assert.is_true(q:reschedule(sleeper, { run_at = 0, queue = "slow" }))
+    assert.same({ "slow", wakes_at }, { q:get(sleeper).queue, q:get(sleeper).run_at })
+    assert.is_true(q:reschedule(sleeper, { run_at = "2999-01-01" }))
   end)
 
   it("reschedule wakes an idle host", function()
@@ -144,7 +146,7 @@ describe("actions on tasks", function()
     end
   end)
 
-  it("count each task once in a dry run, whether matches or parents are fewer", function()
+  it("count each task once in a dry run, though it both matches and goes along", function()
     q:query [[
       with parents as (
         insert into moonq.tasks (type, meta) select 'parent', jsonb_build_object('n', n)
@@ -191,7 +193,7 @@ describe("actions on tasks", function()
       db:psql("select string_agg(distinct type, ' ') from moonq.tasks where type <> 'other'")
     )
 
-    assert.equal(("Deleted %d tasks."):format(#doomed), moonq.ok("delete", id))
+    assert.equal(("Deleted %d tasks."):format(#doomed), moonq.ok("delete", id, "--force"))
     local left = dump()
     assert.is_nil(left:find(secret, 1, true))
     for _, task in ipairs(doomed) do
@@ -202,7 +204,7 @@ describe("actions on tasks", function()
 
   it("delete finds a follow-up that version 0.1.0 enqueued", function()
     local old = database.create { empty = true }
-    format_1(old)
+    released(old, 1)
     local id = old:psql([[
       insert into moonq._types values ('order', 'apologise', '{}');
       select moonq.enqueue('order')]])
@@ -248,5 +250,18 @@ describe("actions on tasks", function()
     end
     q:query("select moonq.grant($1, 'admin')", role)
     assert.equal("Deleted 1 task.", moonq.ok("delete", "--all", url))
+  end)
+
+  it("let a canceller cancel the tasks that it names, and no more", function()
+    local id, role = q:enqueue("a", { to = "ann" }), db:create_role()
+    q:query("select moonq.grant($1, 'canceller')", role)
+    local url = "--database=" .. db:url_with { user = role }
+    moonq.fails(1, "permission denied", "cancel", "--payload=ann", url)
+    moonq.fails(1, "permission denied", "delete", id, url)
+    local asked = actions.ask(q._source, "delete", { ids = { id } })
+    local confirm = "select moonq._advance($1, 'me', '{}')"
+    flow.refuses("permission denied", flow.connect(db, role), confirm, asked)
+    assert.equal("Cancelled 1 task.", moonq.ok("cancel", id:sub(-8), url))
+    moonq.fails(1, "its status is cancelled", "cancel", id, url)
   end)
 end)

@@ -157,6 +157,17 @@ describe("explain", function()
     check(id, "tasks", '"refund" of its step "charge", which failed', q:steps(id)[1].undo_id)
   end)
 
+  it("tells of the tenant with the most tasks, of those that wait for their limits", function()
+    serve { "a" }
+    q:set_limit { type = "a", concurrency = 0, per_key = true }
+    q:query [[
+      insert into moonq.tasks (type, limit_key, run_at)
+      select 'a', 'small ' || generate_series(1, 60), now() - interval '1 hour'
+      union all
+      select 'a', 'zebra', now() from generate_series(1, 30)]]
+    assert.matches('the tenant "zebra"', q:explain_backlog({ queue = "default" })[1].message)
+  end)
+
   it("gives each reason for the backlog of a queue, a tenant or a serial key", function()
     serve { "a" }
     q:set_limit { type = "a", concurrency = 1, per_key = true }

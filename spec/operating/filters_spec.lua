@@ -45,6 +45,79 @@ describe("filters", function()
     assert.same({}, page_through({ created_after = "2021-01-01T00:00:00Z" }, 10))
   end)
 
+  local RANDOM_IDS =
+    "insert into moonq.tasks (id, type) select gen_random_uuid(), 'own' from generate_series(1, $1)"
+
+  for _, count in ipairs { 60, 2500 } do
+    it(("list the newest first, among %d tasks with random ids"):format(count), function()
+      q:enqueue("first")
+      q:query(RANDOM_IDS, count)
+      q:enqueue("last")
+      local sql = "select array_agg(id order by _seq desc) as ids from moonq.tasks"
+      assert.same(q:query(sql)[1].ids, page_through({}, count // 7))
+      local page = search.page(q._source, { type = "last" }, { limit = 1, seconds = 0 })
+      assert.equal("last", q:get(page.ids[1]).type)
+      q:query("delete from moonq.tasks")
+      assert.equal(0, flow.count(q, "moonq._misdated"))
+    end)
+  end
+
+  it("find tasks that were loaded with triggers off, in order after a migrate", function()
+    db:psql [[
+      set session_replication_role = replica;
+      insert into moonq.tasks (id, type, created_at)
+      values ('f0000000-0000-4000-8000-000000000000', 'old', '2020-06-01')]]
+    q:enqueue("new")
+    assert.equal("old", q:list({ created_before = "2021-01-01" })[1].type)
+    q:migrate()
+    assert.equal("old", q:list()[2].type)
+  end)
+
+  it("test no task from outside the period that they ask for", function()
+    q:query("insert into moonq.tasks (type) select 'a' from generate_series(1, 2500)")
+    q:query(RANDOM_IDS, 2500)
+    local periods = { { created_after = "2999-01-01" }, { created_before = "2020-01-01" } }
+    for _, filter in ipairs(periods) do
+      local page = search.page(q._source, filter, { limit = 50, seconds = 0 })
+      assert.same({ {}, false }, { page.ids, page.is_cut })
+    end
+  end)
+
+  it("find a whole string or number at any depth, and neither a part nor a key", function()
+    local ann = q:enqueue("a", { to = { { mail = "Ann@Shop.test" } }, user = 7, name = "Émile" })
+    q:enqueue("a", { to = "joann@shop.test", ["ann@shop.test"] = true, user = 77, text = "7 a" })
+    for _, value in ipairs { "ann@shop.test", 7, "7", "éMILE" } do
+      assert.same({ ann }, ids_of(q:list { value = value }), value)
+    end
+    assert.same({ ann }, ids_of(moonq.json("list", "--value", 7)))
+    assert.same({}, q:list { value = "true" })
+  end)
+
+  it("find JSON in a payload, however it is spaced and ordered", function()
+    local id = q:enqueue("a", { user = 7, plan = "pro", tags = { "x", "y" }, deep = { n = 1 } })
+    q:enqueue("a", { user = 8 })
+    local texts = { '{"user":7,"plan":"pro"}', '"user":7', '["x","y"]', '"n":1', '{"n":1}' }
+    for _, text in ipairs(texts) do
+      assert.same({ id }, ids_of(q:list { payload = text }), text)
+    end
+    assert.same({}, q:list { payload = '{"user":' .. "9" })
+    assert.same({}, q:list { payload = "[]" })
+  end)
+
+  it("find the tasks that wait for a signal, by its name", function()
+    local approved, waiting = q:enqueue("order"), q:enqueue("order")
+    q:signal(approved, "approval")
+    local function order(task)
+      task:wait_signal("approval")
+      task:wait_any("next", { signals = { "packed", "lost" } })
+    end
+    q:work({ order = order }, { drain = true })
+    assert.same({ waiting }, ids_of(moonq.json("list", "--signal", "approval")))
+    assert.same({ approved }, ids_of(q:list { signal = "lost" }))
+    q:cancel(waiting)
+    assert.same({}, q:list { signal = "approval" })
+  end)
+
   it("select the same tasks everywhere, whatever they are combined with", function()
     math.randomseed(SEED)
     local tasks, found = filtering.fill(q, 200), 0
@@ -79,7 +152,7 @@ describe("filters", function()
     local tasks = filtering.fill(q, 100)
     db:psql([[
       insert into moonq.tasks (type, status, payload)
-      select 'newer', 'cancelled', '0' from generate_series(1, 11000)]])
+      select 'newer', 'cancelled', '0' from generate_series(1, 14000)]])
     for _ = 1, 25 do
       local filter = filtering.random_filter(tasks)
       filter.type = filter.type or "a"
@@ -95,6 +168,16 @@ describe("filters", function()
     assert.same(filtering.select(tasks, filter), ids)
     assert.is_true(cuts >= 3)
     assert.same(ids, page_through(filter, 50))
+  end)
+
+  it("find rare tasks through an index, without testing those in between", function()
+    local rare = { q:enqueue("rare", 0, { meta = { user = 7 } }) }
+    db:psql [[
+      insert into moonq.tasks (type, status) select 'a', 'done' from generate_series(1, 9000)]]
+    for _, filter in ipairs { { status = "pending" }, { meta = "user=7" } } do
+      local page = search.page(q._source, filter, { limit = 50, seconds = 0 })
+      assert.same({ rare, false }, { page.ids, page.is_cut })
+    end
   end)
 
   it("ignore the case of a payload's text beyond ASCII", function()

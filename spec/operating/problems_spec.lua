@@ -93,38 +93,33 @@ describe("the list of problems", function()
     expect("")
   end)
 
-  it("has a trigger that needs a search_path, and a prune that is refused", function()
+  it("has a prune that a trigger or a foreign key refuses, in the server's words", function()
     start()
     serve { "a" }
     db:psql([[
       create table audit (task_id uuid references moonq.tasks);
+      insert into audit select moonq.enqueue('a');
       create function note() returns trigger language plpgsql as $$ begin
-        insert into audit values (new.id); return null;
+        perform from audit; return old;
       end $$;
-      create function sound() returns trigger language plpgsql as $$ declare audit bigint; begin
-        select count(*) into audit from public.audit; return null; -- not from audit
-      end $$;
-      create trigger note after update on moonq.tasks for each row execute function note();
-      create trigger sound after update on moonq.tasks for each row execute function sound()]])
-    q:enqueue("a")
-    assert.has_error(function()
-      flow.claim(q, "a")
-    end)
-    db:psql(expect("trigger_path:note on moonq.tasks"):match('"audit".*`(.*)`'))
+      create trigger note before delete on moonq.tasks for each row execute function note()]])
     flow.drain(q, "a")
     expect("")
+    q:query("select moonq._prune(0)")
+    assert.matches('"audit" does not exist => .*search_path', expect("refusal:prune 42P01"))
+    db:psql("drop trigger note on moonq.tasks; update moonq._refusals set retry_at = now()")
     q:query("select moonq._prune(0)")
     assert.matches("refuses to prune .* => .*ON DELETE CASCADE", expect("refusal:prune 23503"))
   end)
 
-  it("has a task that was added with triggers off, until migrate has mended that", function()
+  it("has a trigger of moonq's that is disabled, until migrate has mended that", function()
     start()
     serve { "a" }
     q:enqueue("a")
     db:psql([[
       alter table moonq.tasks disable trigger user;
       insert into moonq.tasks (type, limit_key) values ('a', 'acme')]])
-    expect("disabled_trigger:moonq.tasks, missing_turn:a in default")
+    expect("disabled_trigger:moonq.tasks")
     q:migrate()
     expect("")
     assert.equal(2, #flow.drain(q, "a"))

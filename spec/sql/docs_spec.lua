@@ -15,7 +15,11 @@ for _, page in ipairs { "sql", "keys", "limits", "schedules", "retention", "oper
       if language == "sql" then
         db:psql((code:gsub("web_app", role)))
       elseif language == "lua" then
-        flow.declare(db, { example = code })
+        local is_whole = ("\n" .. code):find("\nreturn ")
+        flow.declare(
+          db,
+          { example = is_whole and code or "return function(task) " .. code .. " end" }
+        )
       end
       ran = ran + 1
     end

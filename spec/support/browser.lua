@@ -5,6 +5,8 @@
 --   page:visit(url)   page:click("button")   page:type("input", "text")   page:text("h1")
 --   page:shows("h1", "Tasks")   page:run("return document.title")
 --   page:point_at("button")   page:press()      -- moves the mouse; clicks where it is
+--   page:double_click("button")   page:double_tap("button")
+--   page:click_as("button", 2)                  -- only the second half of a double click
 --   page:resize(390)   page:block("*before=*")   -- such addresses fail, until page:block()
 --   page:complaints()           -- script errors, and whatever failed to load or was blocked
 local cleanup = require "spec.support.cleanup"
@@ -97,6 +99,43 @@ end
 
 function Page:command(name, parameters)
   return self:post("/goog/cdp/execute", { cmd = name, params = parameters })
+end
+
+local function centre_of(page, selector)
+  local script = [[
+    const element = document.querySelector(%q);
+    element.scrollIntoView({ block: "nearest" });
+    const { x, y, width, height } = element.getBoundingClientRect();
+    return { x: x + width / 2, y: y + height / 2 };]]
+  return eventually(function()
+    return page:run(script:format(selector))
+  end)
+end
+
+local function click_at(page, point, count)
+  for _, type in ipairs { "mousePressed", "mouseReleased" } do
+    local event = { type = type, x = point.x, y = point.y, button = "left", clickCount = count }
+    page:command("Input.dispatchMouseEvent", event)
+  end
+end
+
+function Page:click_as(selector, count)
+  click_at(self, centre_of(self, selector), count)
+end
+
+function Page:double_click(selector)
+  local point = centre_of(self, selector)
+  click_at(self, point, 1)
+  click_at(self, point, 2)
+end
+
+--- As in a browser that doesn't count taps. Both are in one script, so no stall can part them.
+function Page:double_tap(selector)
+  local script = [[
+    const tap = { pointerType: "touch", detail: 1, bubbles: true, cancelable: true };
+    const element = document.querySelector(%q);
+    for (const _ of [1, 2]) element.dispatchEvent(new PointerEvent("click", tap));]]
+  self:run(script:format(selector))
 end
 
 function Page:resize(width, height)

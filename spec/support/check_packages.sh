@@ -1,17 +1,37 @@
 #!/bin/sh
-# check_packages.sh SOURCE... installs moonq in each way that it ships, offline and from a copy of
-# those files. Once the copy is deleted, each installation must run a task.
+# check_packages.sh SOURCE... installs moonq in each way that it ships, from a copy of those files.
+# Once the copy is deleted, each installation must run a task. Only the minimal Debian root needs
+# the network, for this machine's mirror, and only it needs root.
 set -eu
 
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+repository=$PWD root=$work/debian bootstrapping=
+
+# debootstrap may have ended long ago, and its process id may be another program's by now.
+clean_up() {
+  if grep -qsx "PPid:[[:space:]]*$$" "/proc/${bootstrapping:-none}/status"; then
+    kill -KILL "$bootstrapping" || true
+  fi
+  wait
+  rm -rf "$work"
+}
+trap clean_up EXIT
 trap 'exit 1' HUP INT TERM
 unset MAKEFLAGS MAKELEVEL BUILD LUA_PATH LUA_CPATH LUA_PATH_5_4 LUA_CPATH_5_4
+export MAKEFLAGS="-j$(nproc)"
+
+is_root() { [ "$(id -u)" = 0 ]; }
 
 # The system's Lua packages stand in for the rocks, and an empty directory for the rock server.
+# The three rocks are compiled alike, so with ccache the last two cost little.
 mkdir "$work/server" "$work/checkout" "$work/installed"
-export LUAROCKS_CONFIG_5_4="$work/luarocks.lua" LUAROCKS_CONFIG_5_1="$work/luarocks.lua"
-echo 'rocks_provided = { ["lua-cjson"] = "2.1.0-1", argparse = "0.7.1-1" }' >"$LUAROCKS_CONFIG_5_4"
+export CCACHE_DIR="$work/ccache"
+export LUAROCKS_CONFIG_5_4="$work/luarocks-5.4.lua" LUAROCKS_CONFIG_5_1="$work/luarocks-5.1.lua"
+: >"$LUAROCKS_CONFIG_5_1"
+cat >"$LUAROCKS_CONFIG_5_4" <<'END'
+rocks_provided = { ["lua-cjson"] = "2.1.0-1", argparse = "0.7.1-1" }
+variables = { CC = "ccache cc" }
+END
 
 rocks() {
   tree=$work/installed/$1
@@ -24,7 +44,7 @@ client_rocks() {
   tree=$work/installed/client-$1
   shift
   luarocks --lua-version 5.1 --only-server="$work/server" --tree="$tree" "$@" \
-    CC=false LD=false MAKE=false
+    --deps-mode=none CC=false LD=false MAKE=false
 }
 
 copy_checkout() {
@@ -51,20 +71,81 @@ install_from_git_url() {
   client_rocks git-url install moonq-client-*.rockspec
 }
 
-# Staged and then moved, as a distribution's package would be.
+# Staged and then moved, as a distribution's package would be. It reuses the repository's objects.
 install_by_make() {
+  mkdir -p build
+  cp -a "$repository/build/obj" "$repository/build/flags" "$repository/build/schema.sql" build/
   make install DESTDIR="$work/stage" PREFIX="$work/installed/make-install"
   mv "$work/stage$work/installed/make-install" "$work/installed/"
 }
 
-repository=$PWD
-copy_checkout "$@"
-for way in by_luarocks_make from_source_rock from_git_url by_make; do
-  # Not `|| ...`, which would switch off set -e inside the function.
-  (install_$way) >"$work/log" 2>&1 &
-  wait $! || { cat "$work/log" && echo "install_$way failed" && exit 1; }
-done
-cd "$repository"
-rm -rf "$work/checkout" "$work/stage"
+# From the source archive, and never as root.
+build_and_lint_deb() {
+  mkdir "$work/deb"
+  tar -xzf build/dist/moonq-*.tar.gz --strip-components=1 -C "$work/deb"
+  cd "$work/deb"
+  unprivileged=
+  if is_root; then
+    chmod o+x "$work"
+    chown -R nobody .
+    unprivileged="setpriv --reuid=nobody --regid=nogroup --clear-groups"
+  fi
+  $unprivileged env HOME="$PWD" make deb
+  $unprivileged env HOME="$PWD" lintian --fail-on error build/dist/moonq_*.deb
+}
 
-MOONQ_INSTALLED=$work/installed make -s test SPEC=spec/support/installed.lua
+# This machine's release, from the mirror and through the proxy that its apt uses.
+start_bootstrap() {
+  release=$(. /etc/os-release && echo "$VERSION_CODENAME")
+  # shellcheck disable=SC2016 # apt expands it
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
+    "Release: $release" 'Component: main' 'Identifier: Packages' | head -n 1)
+  [ -n "$mirror" ] || { echo "apt has no mirror for $release." && exit 1; }
+  eval "$(apt-config shell http_proxy Acquire::http::Proxy)"
+  export http_proxy
+  sh spec/support/isolated.sh debootstrap --variant=minbase "$release" "$root" "$mirror" \
+    >"$work/bootstrap.log" 2>&1 &
+  bootstrapping=$!
+}
+
+finish_bootstrap() {
+  status=0
+  wait "$bootstrapping" || status=$?
+  bootstrapping=
+  [ $status = 0 ] || { cat "$work/bootstrap.log" && echo "debootstrap failed" && exit 1; }
+}
+
+# With the RUN command of the container image in docs/deploying.md.
+install_deb() {
+  cp "$work"/deb/build/dist/moonq_*.deb "$root/tmp/"
+  command=$(sed -n '/^RUN /,/[^\\]$/{s/^RUN //;p}' docs/deploying.md)
+  sh "$repository/spec/support/in_root.sh" "$root" root sh -c "$command"
+}
+
+# Calls a function, and shows its output only if it fails.
+step() {
+  started=$(date +%s)
+  # Not `|| ...`, which would switch off set -e inside the function.
+  ($1) >"$work/log" 2>&1 &
+  wait $! || { cat "$work/log" && echo "$1 failed" && exit 1; }
+  echo "$1: $(($(date +%s) - started)) s"
+}
+
+if is_root; then start_bootstrap; fi
+make -s all
+copy_checkout "$@"
+step install_by_luarocks_make
+step install_from_source_rock
+step install_from_git_url
+step install_by_make
+step build_and_lint_deb
+if is_root; then
+  finish_bootstrap
+  step install_deb
+  export MOONQ_DEBIAN_ROOT="$root"
+fi
+cd "$repository"
+rm -rf "$work/checkout" "$work/stage" "$work/deb"
+
+MOONQ_INSTALLED=$work/installed \
+  make -s test SPEC='spec/support/installed.lua spec/support/installed_deb.lua'

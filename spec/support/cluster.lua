@@ -32,7 +32,8 @@ local function open(changes, port)
   for name, value in pairs(changes or {}) do
     settings[name] = value
   end
-  local server = postgres.open(scratch(), { port = port or free_port(), settings = settings })
+  local directory = scratch.under(os.getenv("MOONQ_TEST_SERVERS") or uv.os_tmpdir())
+  local server = postgres.open(directory, { port = port or free_port(), settings = settings })
   cleanup.defer(function()
     server:stop("immediate")
   end)

@@ -1,6 +1,7 @@
 -- A slow, plain statement of the cron rules, to check the real arithmetic against. It shares no
 -- method with it: it reads the clock every minute, through the session's TimeZone, and is handed
--- each field's values rather than parsing them.
+-- each field's values rather than parsing them. A day that counts from the month's end is handed
+-- over as a negative number: -1 for L, and -3 for L-2.
 
 set check_function_bodies = off; -- `readings` comes later
 
@@ -36,7 +37,11 @@ begin
   select instant, is_new, is_skipped,
     date_part('minute', wall)::int as minute, date_part('hour', wall)::int as hour,
     date_part('day', wall)::int as day, date_part('month', wall)::int as month,
-    date_part('dow', wall)::int as weekday
+    date_part('dow', wall)::int as weekday,
+    (
+      select -min(ahead) from generate_series(1, 31) ahead
+      where date_part('day', wall::date + ahead) = 1
+    ) as day_from_end
   from pg_temp.clock(zone, around - interval '72 hours', around + interval '72 hours');
   assert exists (select from readings where instant = around and (is_skipped or not is_new)),
     'the clocks do not change then';
@@ -52,8 +57,8 @@ begin
   return array(
     select distinct instant from readings
     where minute = any (minutes) and hour = any (hours) and month = any (months)
-      and case when either_day then day = any (days) or weekday = any (weekdays)
-        else day = any (days) and weekday = any (weekdays) end
+      and case when either_day then array[day, day_from_end] && days or weekday = any (weekdays)
+        else array[day, day_from_end] && days and weekday = any (weekdays) end
       and case when fixed_time then is_new else not is_skipped end
     order by instant);
 end $$;

@@ -8,12 +8,13 @@ local json = require "moonq.json"
 
 local filtering = {}
 
-local START, HOUR = 1767225600, 3600
+local START = 1767225600
 local STATUSES = { "pending", "waiting", "done", "done", "error", "cancelled" }
 local NAMES = { "a", "b.c", "it's", "100%" }
 local KEYS = { "acme", "Acme", "x\\y" }
 local TEXTS = { "Ann@Example.com", 'say "hi"', "C:\\temp", "50%_off", "two words" }
 local SOUGHT = { "ann@", "EXAMPLE", '"HI"', "c:\\t", "%_", "_", "o w", "nobody", "'" }
+local WHOLE = { "ann@example.com", "ann@", 'SAY "hi"', "c:\\temp", "two" }
 local ERRORS = { "status 503", "status 403", "100% Broken" }
 local METAS = { 7, "7", true, "a=b", "" }
 
@@ -29,20 +30,31 @@ local function iso(seconds)
   return os.date("!%Y-%m-%dT%H:%M:%SZ", seconds)
 end
 
--- Most ids tell their task's time, give or take; others were imported, and tell nothing.
+-- Most ids tell their task's time, give or take; others were imported, and tell nothing. Also
+-- returns the time by which the task is listed: its id's, unless that is minutes out.
 local function new_id(created)
-  local milliseconds = math.random(5) == 1 and math.random(0, 1 << 47)
-    or (created + pick { 0, 0, -119, 119, 121, 190, -190 }) * 1000
-  local digits = ("%012x%08x%012x"):format(milliseconds, math.random(1 << 31), math.random(1 << 47))
-  return (digits:gsub("(........)(....)(....)(....)", "%1-%2-%3-%4-", 1))
+  local error = math.random(5) == 1 and math.random(-START, 1 << 37)
+    or pick { 0, 0, -54, 119, 190, -121 }
+  local digits = ("%012x%08x%012x"):format(
+    (created + error) * 1000,
+    math.random(1 << 31),
+    math.random(1 << 47)
+  )
+  local id = digits:gsub("(........)(....)(....)(....)", "%1-%2-%3-%4-", 1)
+  return id, math.abs(error) < 120 and created + error or created
 end
 
 function filtering.fill(q, count)
-  local tasks = {}
+  local tasks, moments = {}, {}
   for i = 1, count do
-    local created, status, meta = START + math.random(HOUR), pick(STATUSES), maybe(METAS)
+    table.insert(moments, math.random(i), i)
+  end
+  for i = 1, count do
+    local created, status, meta = START + 200 * moments[i], pick(STATUSES), maybe(METAS)
+    local id, listed_at = new_id(created)
     tasks[i] = {
-      id = new_id(created),
+      id = id,
+      listed_at = listed_at,
       created_at = iso(created),
       status = status,
       _wait = status == "waiting" and "signal" or nil,
@@ -66,7 +78,7 @@ function filtering.fill(q, count)
     tasks[i].status = row.status
   end
   table.sort(tasks, function(a, b)
-    return a.id > b.id
+    return a.listed_at > b.listed_at
   end)
   return tasks
 end
@@ -81,6 +93,7 @@ function filtering.random_filter(tasks)
     { "serial_key", pick(KEYS) },
     { "meta", "user=" .. tostring(pick(METAS)) },
     { "payload", pick(SOUGHT) },
+    { "value", pick(WHOLE) },
     { "error", pick { "503", "status", "0% B", "broken" } },
     { "created_after", pick(tasks).created_at },
     { "created_before", pick(tasks).created_at },
@@ -98,6 +111,8 @@ local function passes(task, name, value)
     return task.meta and "user=" .. tostring(task.meta.user) == value
   elseif name == "payload" then
     return task.payload[1]:lower():find(value:lower(), 1, true)
+  elseif name == "value" then
+    return task.payload[1]:lower() == value:lower()
   elseif name == "error" then
     return task.error and task.error:find(value, 1, true)
   elseif name == "created_after" then

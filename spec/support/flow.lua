@@ -79,6 +79,11 @@ function flow.sweep(q)
   q:query("call moonq._sweep(60, 15, true, 2000, null, null, null, null, null)")
 end
 
+-- Healing makes up for a lost review within seconds, which would hide the fault from a test.
+function flow.stop_healing(db)
+  flow.connect(db):query("select pg_advisory_lock(moonq._lock_space(), 8)")
+end
+
 -- Ends the leases of all claims so far, as if their workers had died, and rescues their tasks.
 function flow.lose_workers(q)
   q:query("update moonq._workers set expires_at = now() - interval '1 s'")

@@ -7,7 +7,8 @@
 --   host.spawn(db, handlers)                -- doesn't wait for it to start
 --   local q = host.connect(db)              -- a module connection, closed after the test
 --
--- A table among the flags gives options for process.spawn, such as { env = { ... } }.
+-- A table among the flags gives options for process.spawn, such as { env = { ... } }. Its
+-- `under` is a command that runs the host, such as those of spec.support.confined.
 local cleanup = require "spec.support.cleanup"
 local moonq = require "moonq"
 local process = require "spec.support.process"
@@ -34,6 +35,9 @@ function host.spawn(db, handlers, ...)
     for name, value in pairs(fields) do
       command[name] = value
     end
+  end
+  for i, word in ipairs(command.under or {}) do
+    table.insert(command, i, word)
   end
   local worker = process.spawn(command)
   worker.directory = directory

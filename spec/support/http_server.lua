@@ -10,6 +10,7 @@
 --       return { json = { id = request.json.to } }
 --     end
 --   ]]
+--   local server = http_server.replying "{ body = request.path }"
 --   server.url, server.port              -- the URL has no slash at its end
 --   server:requests()                    -- all so far; each is recorded before it is answered
 --   server:wait_for_requests(2)          -- the same, once there are that many
@@ -18,9 +19,21 @@
 --   server:stop()
 --
 -- A request has `method`, `path`, `headers` (by lower-case name), `body`, `json` (if the body is
--- JSON), `number` and `connection` (both count from 1).
+-- JSON), `length`, `number` and `connection` (both count from 1). A body over 16 MB is not kept.
 -- A reply may have `status`, `headers`, `body` or `json`, `delay` (seconds), `hold` (true: until
 -- release), and `raw` (bytes to send instead, before closing the connection).
+--
+-- A reply with `stream` sends its body piece by piece, as fast as the client takes it:
+--
+--   return { stream = function(send, wait)
+--     send("data: one\n\n")
+--     wait()                             -- until release; or wait(seconds)
+--     send("data: two\n\n")
+--     return "cut"                       -- hangs up, instead of ending the body
+--   end }
+--
+-- The body is chunked, unless the reply gives its `length`, or has `unframed = true` and so ends
+-- with the connection.
 local cjson = require "cjson"
 local eventually = require "spec.support.eventually"
 local json = require "moonq.json"
@@ -39,6 +52,7 @@ function Server:requests()
   for line in scratch.read(self.log):gmatch("(.-)\n") do
     local request = cjson.decode(line)
     request.number = math.tointeger(request.number)
+    request.length = math.tointeger(request.length)
     request.connection = math.tointeger(request.connection)
     local is_json, value = pcall(json.decode, request.body)
     request.json = is_json and value or nil
@@ -70,6 +84,11 @@ end
 
 function Server:stop()
   self.process:destroy()
+end
+
+-- A server that gives one reply, written in Lua, to every `request`.
+function http_server.replying(reply)
+  return http_server.start("return function(request) return " .. reply .. " end")
 end
 
 function http_server.start(script)

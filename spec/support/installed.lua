@@ -7,6 +7,8 @@ local HANDLER = "return function(task) return { fed = task.payload.animal } end"
 
 local READ_BACK = [[
   require "moonq.http"
+  require "moonq.internal.courier"
+  require "moonq.internal.curl"
   require "moonq.testing"
   local task = assert(require("moonq").connect(os.getenv("DATABASE_URL"))):get(%q)
   print(task.status, task.result.fed)

@@ -10,6 +10,7 @@
 --   local done = process.run { process.LUA, "-e", "print(1)" }   -- spawns and waits
 --   process.output { "date", "-u" }                              -- stdout; raises on a failure
 --   process.alive(pid), process.children(pid), process.kill(pid, "STOP")
+--   process.parent(pid), process.tree(pid), process.kill_together(pids)
 --
 -- Options: `env` (added to this process's; false unsets), `cwd`, `stdin` (text, or true to use
 -- :write(text) and :close_stdin()), `detached` (a process group of its own), `timeout` (for run).
@@ -34,6 +35,10 @@ function process.alive(pid)
   return state ~= nil and state ~= "Z"
 end
 
+function process.parent(pid)
+  return (select(2, state_and_parent(pid)))
+end
+
 function process.children(pid)
   local children = {}
   for name in uv.fs_scandir_next, assert(uv.fs_scandir("/proc")) do
@@ -49,6 +54,25 @@ end
 
 function process.kill(pid, signal)
   return uv.kill(pid, "sig" .. signal:lower():gsub("^sig", ""))
+end
+
+-- None of them gets to see another die.
+function process.kill_together(pids)
+  for _, signal in ipairs { "STOP", "KILL" } do
+    for _, pid in ipairs(pids) do
+      process.kill(pid, signal)
+    end
+  end
+end
+
+-- A process and its descendants, each before its children.
+function process.tree(pid)
+  local pids = { pid }
+  for _, parent in ipairs(pids) do
+    local children = process.children(parent)
+    table.move(children, 1, #children, #pids + 1, pids)
+  end
+  return pids
 end
 
 -- Each process is frozen first, so that it can't replace the children that are being killed.

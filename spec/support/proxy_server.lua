@@ -154,8 +154,12 @@ end
 
 local commands = {}
 
+-- A trap that a link has taken, and that has not sprung yet, is set again for another.
 function commands.drop()
   for link in pairs(links) do
+    if link.trap and not link.silent then
+      table.insert(traps, link.trap)
+    end
     close(link)
   end
 end

@@ -12,7 +12,7 @@
 --
 -- In a handler:                               In the spec:
 --   note("ran", text)                           s:notes("ran"), s:await_notes("ran", count)
---   hold("gate"), open("gate")                  s:open("gate")
+--   hold("latch"), open("latch")                s:open("latch")
 --   pid(), moonq                                s:await_death(pid)
 local assert = require "luassert"
 local database = require "spec.support.database"
@@ -45,7 +45,7 @@ local PRELUDE = [[
 local Scene = {}
 Scene.__index = Scene
 
--- Notes "began" with its pid, and returns its attempt once the gate "end" is open.
+-- Notes "began" with its pid, and returns its attempt once the latch "end" is open.
 scene.HELD = [[return function(task) note "began" hold "end" return task.attempt end]]
 scene.EMPTY = "return function() end"
 

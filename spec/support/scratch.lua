@@ -3,6 +3,7 @@
 --   local dir = scratch { ["handlers/feed.lua"] = "return function() end" }   -- its path
 --   scratch.write(dir .. "/a/b.txt", "text")                                  -- makes a/ too
 --   scratch.read(dir .. "/a/b.txt")                                           -- or nil
+--   scratch.under("/dev/shm")                                                 -- an empty one there
 local cleanup = require "spec.support.cleanup"
 local shell = require "moonq.internal.util.shell"
 local uv = require "luv"
@@ -28,11 +29,16 @@ function scratch.read(path)
   return file and file:read("a")
 end
 
-local function create(_, files)
-  local directory = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/moonq-XXXXXX"))
+function scratch.under(parent)
+  local directory = assert(uv.fs_mkdtemp(parent .. "/moonq-XXXXXX"))
   cleanup.defer(function()
     assert(shell.run(shell.join { "rm", "-rf", directory }))
   end)
+  return directory
+end
+
+local function create(_, files)
+  local directory = scratch.under(uv.os_tmpdir())
   for name, contents in pairs(files or {}) do
     scratch.write(directory .. "/" .. name, contents)
   end

@@ -10,17 +10,17 @@ local UPDATES = [[
   ) updates (statement)]]
 
 local FIRST_WAITING = [[
-  update moonq._buckets set first_waiting = array(
-    select case when seq is not null
-      then (urgency, rank, run_at - $1::interval, seq)::moonq._place end
-    from unnest(first_waiting))]]
+  update moonq._buckets set first_plain.run_at = (first_plain).run_at - interval '@'
+  where (first_plain).seq is not null;
+  update moonq._buckets set first_fair.run_at = (first_fair).run_at - interval '@'
+  where (first_fair).seq is not null]]
 
 -- The trigger would give every task a new turn, and so hide any that had been lost. Rewriting
 -- the table of turns makes workers drop their cursors, which hold times too.
 return function(q, interval)
   q:query("alter table moonq.tasks disable trigger _moved")
   q:query(q:query(UPDATES, interval)[1].sql)
-  q:query(FIRST_WAITING, interval)
+  q:query((FIRST_WAITING:gsub("@", interval)))
   q:query("alter table moonq.tasks enable trigger _moved")
   q:query("vacuum full moonq._turns")
 end

@@ -1,7 +1,7 @@
 -- What `make test` runs: suite.lua [FILE or DIRECTORY]...
 -- Starts a scratch PostgreSQL and gives each spec file a busted process, several at a time.
 -- Reads FILTER (a Lua pattern for test names), JOBS, TIME_LIMIT (seconds for each file) and
--- HOSTILE (see hostile.lua).
+-- HOSTILE (see hostile.lua). In a directory, it passes over the files in MOONQ_SLOW_SPECS.
 local cleanup = require "spec.support.cleanup"
 local cluster = require "spec.support.cluster"
 local database = require "spec.support.database"
@@ -18,6 +18,7 @@ local FILTER = (os.getenv("FILTER") or ""):match(".+")
 local SANITIZED = os.getenv("MOONQ_SANITIZED")
 -- Specs crash handlers and exhaust memory on purpose; those must end as they would without ASan.
 local ASAN_OPTIONS = "handle_segv=0:allocator_may_return_null=1:print_suppressions=0"
+local ROOM_FOR_SERVERS = 4 << 30
 local TIMINGS = process.BUILD .. "/spec-timings"
 local BUSTED = assert(package.searchpath("spec.support.run_busted", package.path))
 local SUMMARY = "(%d+) success%a* / (%d+) failures? / (%d+) errors? / (%d+) pending[^\n]*\n"
@@ -29,15 +30,30 @@ local function lines_of(words)
   return output:gmatch("[^\n]+")
 end
 
-local function find_specs(paths)
+local function slow_files()
   local files = {}
+  for file in (os.getenv("MOONQ_SLOW_SPECS") or ""):gmatch("%S+") do
+    files[assert(uv.fs_realpath(file))] = true
+  end
+  return files
+end
+
+local function find_specs(paths)
+  local files, is_slow, left_out = {}, slow_files(), 0
   for _, path in ipairs(#paths > 0 and paths or { "spec" }) do
     assert(uv.fs_stat(path))
     local name = path:find("%.lua$") and "*" or "*_spec.lua"
     local find = { "find", path, "-name", "node_modules", "-prune", "-o", "-name", name, "-print" }
     for file in lines_of(find) do
-      table.insert(files, file)
+      if file ~= path and is_slow[uv.fs_realpath(file)] then
+        left_out = left_out + 1
+      else
+        table.insert(files, file)
+      end
     end
+  end
+  if left_out > 0 then
+    print(("Leaving %d slow files to `make test-slow`."):format(left_out))
   end
   return files
 end
@@ -77,14 +93,26 @@ local function stop_abandoned_servers(directory)
   end
 end
 
-local function start_server()
-  local temporary = scratch()
-  assert(uv.fs_chmod(temporary, tonumber("711", 8))) -- some specs drop root's privileges
-  uv.os_setenv("TMPDIR", temporary)
+local function directory_for_specs(parent)
+  local directory = scratch.under(parent)
+  assert(uv.fs_chmod(directory, tonumber("711", 8))) -- some specs drop root's privileges
   cleanup.defer(function()
-    stop_abandoned_servers(temporary)
+    stop_abandoned_servers(directory)
   end)
-  local shared = cluster.start { settings = { max_connections = 300, autovacuum = "off" } }
+  return directory
+end
+
+-- Each test's database is a copy of some hundred files, which is far cheaper in memory than on a
+-- disk. In a container, /dev/shm is often too small for that.
+local function place_for_servers()
+  local memory = uv.fs_statfs("/dev/shm")
+  return memory and memory.bavail * memory.bsize > ROOM_FOR_SERVERS and "/dev/shm" or uv.os_tmpdir()
+end
+
+local function start_server()
+  uv.os_setenv("MOONQ_TEST_SERVERS", directory_for_specs(place_for_servers()))
+  uv.os_setenv("TMPDIR", directory_for_specs(uv.os_tmpdir()))
+  local shared = cluster.start { settings = { max_connections = 300 } }
   uv.os_setenv("PG_BINDIR", shared.server.bindir)
   uv.os_setenv("MOONQ_TEST_PORT", tostring(shared.port))
   database.create_template(shared)
@@ -170,7 +198,7 @@ local function main()
 end
 
 for name in pairs(uv.os_environ()) do
-  if name == "DATABASE_URL" or name:find("^PG%u") then
+  if name == "DATABASE_URL" or name:find("^PG%u") or name:find("^OTEL_") then
     uv.os_unsetenv(name)
   end
 end

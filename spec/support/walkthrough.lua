@@ -4,7 +4,8 @@
 --
 -- A block whose first line is a comment with a path is saved there. In a `console` block each `$`
 -- line must succeed and print the lines below it, in order but perhaps among others; `…` matches
--- anything. An `sh` block is a server in a second terminal. Any other block is an error.
+-- anything. An `sh` block is a server in a second terminal; unless it is moonq, the page itself has
+-- to wait for it. Any other block is an error.
 local cli = require "spec.support.cli"
 local process = require "spec.support.process"
 local scratch = require "spec.support.scratch"
@@ -38,11 +39,14 @@ return function(markdown, variables)
   end
 
   for language, code in markdown:gmatch("```(%l+)\n(.-)```") do
-    local path = code:match("^[-#]+ ([%w_/]+%.%l+)\n")
+    local path = code:match("^[-#<!]+ ([%w_/]+%.%l+)[ >-]*\n")
     if path then
       process.output(step(("mkdir -p $(dirname %s) && cat >%s"):format(path, path), code))
     elseif language == "sh" then
-      process.spawn(step("exec " .. code)):wait_for(" started ")
+      local server = process.spawn(step("exec " .. code))
+      if code:find("^moonq ") then
+        server:wait_for(" started ")
+      end
     else
       assert(language == "console", "a block is neither a file nor commands:\n" .. code)
       for command, expected in ("\n" .. code):gsub("\n%$ ", "\n\0"):gmatch("\0([^\n]*)([^\0]*)") do

@@ -1,6 +1,8 @@
 -- A real `moonq web` on a free loopback port, and a client for it.
 --
 --   local site = web.start(db, "--read-only")    -- anything with a `url`; flags as for host.start
+--   web.start(db, { with_defaults = true })      -- otherwise, given no token, it gets --no-token
+--   site.printed                                 -- the link that it printed
 --   site.url, site.port, site.process            -- the URL has the prefix, and no last slash
 --   site:get("/tasks", headers)                  -- a moonq.http response
 --   site:post("/retry", "id=" .. id, headers)
@@ -96,16 +98,21 @@ end
 
 function web.start(db, ...)
   local command = { process.MOONQ, "web", "--database", db.url, "--listen", "127.0.0.1:0" }
+  local has_token = false
   for _, flag in ipairs { ... } do
     if type(flag) == "table" then
       command.env = flag.env
+      has_token = has_token or flag.with_defaults or flag.env and flag.env.MOONQ_WEB_TOKEN
     else
       table.insert(command, flag)
+      has_token = has_token or flag == "--token" or flag == "--token-file"
     end
   end
+  command[#command + 1] = not has_token and "--no-token" or nil
   local child = process.spawn(command)
-  local url, port = child:wait_for("(http://127%.0%.0%.1:(%d+)%S*)/\n")
-  return setmetatable({ url = url, port = tonumber(port), process = child }, Site)
+  local printed, url, port = child:wait_for("((http://127%.0%.0%.1:(%d+)%S*)/%S*)\n")
+  local site = { printed = printed, url = url, port = tonumber(port), process = child }
+  return setmetatable(site, Site)
 end
 
 return web

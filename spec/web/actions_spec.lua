@@ -1,4 +1,5 @@
 local database = require "spec.support.database"
+local flow = require "spec.support.flow"
 local host = require "spec.support.host"
 local url = require "moonq.internal.web.url"
 local web = require "spec.support.web"
@@ -58,6 +59,87 @@ describe("the dashboard's actions", function()
     assert.equal("2\n", site:post(address, "").body)
   end)
 
+  it("are done once however often they are confirmed, and say the same each time", function()
+    add(2, "send", "done")
+    for _, name in ipairs { "rerun", "delete" } do
+      local address = site:link("/confirm/" .. name .. "?status=done", "/" .. name .. "%?")
+      local first, second = site:post(address, ""), site:post(address, "")
+      assert.same({ "2\n", first.headers.location }, { second.body, second.headers.location })
+    end
+    assert.equal("send default pending 2", stored())
+  end)
+
+  it("refuse a question that has lapsed, or is another action's", function()
+    add(1, "send", "pending")
+    local address = site:link("/confirm/cancel?type=send", "/cancel%?")
+    assert.equal(404, site:post(address:gsub("cancel", "delete"), "").status)
+    assert.equal(404, site:get("/confirm" .. address).status)
+    q:query("delete from moonq._actions")
+    assert.matches("has lapsed", site:post(address, "").body)
+    assert.equal("send default pending 1", stored())
+  end)
+
+  it("say why they did nothing", function()
+    local id = q:enqueue("send")
+    local address = site:link("/confirm/cancel?type=send", "/cancel%?")
+    q:cancel(id)
+    site:shows(
+      site:post(address, "").headers.location,
+      "Cancelled 0 tasks. 1 task is left as it is"
+    )
+    site:shows(site:post("/cancel", "id=" .. id).headers.location, "with the status pending")
+  end)
+
+  it("show a sample and what follows, and lose an undo only when asked to", function()
+    local id = q:enqueue("order", { item = "bamboo" })
+    q:enqueue("thanks", {}, { after = { id } })
+    local function order(task)
+      task:step("charge", tostring, { undo = "refund" })
+      task:wait_signal("packed")
+    end
+    q:work({ order = order }, { drain = true })
+    local question = site:text("/confirm/cancel?type=order")
+    assert.matches("1 undo runs as a result. 1 other task is cancelled.*bamboo", question)
+
+    site:shows("/confirm/delete?type=order", "Nothing to delete")
+    assert.equal("0\n", site:post("/delete", "id=" .. id).body)
+    local forced = site:link("/confirm/delete?type=order", "/confirm/delete%?force")
+    local result = confirm(forced, "1 undo that is owed will never run")
+    assert.matches("Deleted 1 task. 1 undo that is owed will never run", result)
+  end)
+
+  it("delete by part of a value only when asked to", function()
+    q:enqueue("ann", { to = "ann@shop.test" })
+    q:enqueue("joann", { to = "joann@shop.test" })
+    local path = "/confirm/delete?payload=ann%40shop.test"
+    site:shows(path, "only part of a value, such as: joann@shop.test")
+    assert.not_matches("<button class", site:body(path))
+    assert.equal(400, site:post("/delete", "payload=ann%40shop.test").status)
+    confirm(site:link(path, "/confirm/delete%?value"), "Delete 1 task?")
+    assert.equal("joann default pending 1", stored())
+    assert.equal("1\n", site:post("/delete", "payload=ann%40shop.test&force=true").body)
+  end)
+
+  it("keep a form that has a mistake, and take now and seconds as times", function()
+    local id = q:enqueue("send", {}, { delay = "1h" })
+    local path = "/confirm/reschedule?type=send"
+    local refused = site:submit(path, "to_queue=slow&to_run_at=soon")
+    assert.equal(400, refused.status)
+    assert.matches('run_at must be.*value="slow".*value="soon"', refused.body)
+    site:submit(path, "to_run_at=4102444800")
+    assert.matches("^2100%-01%-01", q:get(id).run_at)
+    site:submit(path, "to_run_at=now")
+    assert.same({ id }, flow.drain(q, "send"))
+  end)
+
+  it("are recorded under the name that came with the token", function()
+    add(2, "named", "pending")
+    local as_ann = { Authorization = "Basic YW5uOnNlc2FtZQ==" }
+    web.start(db, "--token", "sesame"):post("/cancel", "type=named", as_ann)
+    local sql = "select actor, action, tasks from moonq.actions where subject = 'type=named'"
+    assert.equal("ann|cancel|2", db:psql(sql))
+  end)
+
   it("count a parent's children, and offer to retry them with it", function()
     local parent = q:enqueue("order")
     q:query(
@@ -89,7 +171,7 @@ describe("the dashboard's actions", function()
       ["status=error&type=+"] = '"type" is blank',
       ["status=error&id="] = '"id" is blank',
       ["status=error&id=" .. q:list()[1].id] = "not both",
-      ["status=error&last=7"] = "last must be",
+      ["status=error&question=7"] = "question must be",
       [""] = "Select at least one task",
     } do
       local response = site:post("/delete", form)

@@ -50,7 +50,7 @@ describe("the dashboard's figures", function()
     give_up(2, "")
 
     local checked = 0
-    for _, page in ipairs { "/", "/queues", "/failures", "/limits" } do
+    for _, page in ipairs { "/", "/queues", "/failures", "/limits", "/tenants" } do
       for address, count in pairs(linked_counts(page)) do
         assert.equal(count, #site:ids(address), address)
         checked = checked + 1
@@ -60,9 +60,41 @@ describe("the dashboard's figures", function()
     local counts = linked_counts("/")
     assert.equal("1|9", db:psql("select sum(due), sum(pending) from moonq.stats"))
     assert.equal(1, counts["/tasks?due=true&status=pending"])
-    assert.equal(8, counts["/tasks?later=true&status=pending"])
+    assert.equal(7, counts["/tasks?limited=true&status=pending"])
+    assert.equal(1, counts["/tasks?later=true&status=pending"])
     assert.equal(55, counts["/tasks?status=error"])
     site:shows("/limits", "acme send type 2 starts in 1 h 2 7 1")
+  end)
+
+  it("show a backlog that a tenant's limit holds, with its age, and in metrics", function()
+    q:set_limit { type = "send", concurrency = 1, per_key = true }
+    q:query [[
+      insert into moonq.tasks (type, limit_key, run_at)
+      select 'send', 'acme', now() - interval '3 hours' from generate_series(1, 8)]]
+    assert(q:claim { types = { "send" } })
+    assert.is_nil(q:claim { types = { "send" } })
+    site:shows("/", "Due 0 none is free to start Limited 7 the oldest for 3 h Later 0 ")
+    site:shows("/queues", "send tenants 0 7 oldest 3 h 7 0 1 ")
+    local values, group = site:metrics(), '{queue="default",type="send"}'
+    assert.same(
+      { 0, 7 },
+      { values["moonq_tasks_due" .. group], values["moonq_tasks_limited" .. group] }
+    )
+    assert.near(3 * 3600, values["moonq_oldest_limited_age_seconds" .. group], 600)
+    assert.equal(7, q:stats()[1].limited)
+    assert.near(3 * 3600, q:stats()[1].oldest_limited_age, 600)
+  end)
+
+  it("mark a backlog that a limit on its whole type holds, and not one that is paused", function()
+    q:set_limit { type = "send", concurrency = 1 }
+    q:enqueue_many { { type = "send" }, { type = "send" }, { type = "fax", queue = "old" } }
+    q:pause("old")
+    assert(q:claim { types = { "send", "fax" } })
+    assert.is_nil(q:claim { types = { "send", "fax" } })
+    site:shows("/queues", "send at its limit tenants 1 ")
+    local values = site:metrics()
+    assert.equal(1, values['moonq_at_limit{queue="default",type="send"}'])
+    assert.equal(0, values['moonq_at_limit{queue="old",type="fax"}'])
   end)
 
   it("keep apart failures that need different remedies, and no others", function()
@@ -77,6 +109,17 @@ describe("the dashboard's figures", function()
       { "unexpected status 500", "unexpected status 429", 2 },
       { "exited with 1", "exited with 137", 2 },
       { "pay.lua:7: nil", "pay.lua:9: nil", 2 },
+      { "the mail API is at 503 again", "the mail API is at 401 again", 2 },
+      { "POST /v1/charges 503", "POST /v1/charges 401", 2 },
+      { 'stripe "503 Service Unavailable"', 'stripe "401 Unauthorized"', 2 },
+      { 'bad reply {"status": "503"}', 'bad reply {"status": "401"}', 2 },
+      { 'bad reply {"error":"rate_limited"}', 'bad reply {"error":"invalid_key"}', 2 },
+      { 'relation "orders" does not exist', 'relation "invoices" does not exist', 2 },
+      { 'violates unique constraint "a_key"', 'violates unique constraint "b_key"', 2 },
+      { 'bad syntax for type integer: "a"', 'bad syntax for type integer: "b"', 1 },
+      { 'step "ship 17" failed', 'step "ship 18" failed', 1 },
+      { "GET /orders/404 took 500 ms", "GET /orders/7 took 31 ms", 1 },
+      { "no answer in 500.25 s from 10.0.0.1", "no answer in 3 s from 10.0.0.22", 1 },
       { "order 503 of ann@example.com", "order 403 of bo@example.com\r\nmore", 1 },
       { 'no user "ann" after 1.5s', 'no user "bo" after 30s', 1 },
     } do
@@ -86,7 +129,15 @@ describe("the dashboard's figures", function()
   end)
 
   it("find a task by its cause, whatever the error is made of", function()
-    for _, message in ipairs { "", "100% of a\\b", "not_kept_up", "é 7 “x”... 'y'", "\n", "503" } do
+    for _, message in ipairs {
+      "",
+      "100% of a\\b",
+      "not_kept_up",
+      "é 7 “x”... 'y'",
+      "\n",
+      "503",
+      'table "t" {"code": "a_b"} after 500 ms',
+    } do
       local sql = [[
         insert into moonq.tasks (type, status, error, finished_at) values ('a', 'error', $1, now())
         returning id, jsonb_build_object('error_cause', moonq._cause(error))::text as filter]]
@@ -142,7 +193,7 @@ describe("the dashboard's figures", function()
       return site:metrics()['moonq_figure_age_seconds{figure="counters"}']
     end)
     give_up(1, "no")
-    site:shows("/queues", "charge 0 – 0 0 0 1 ")
+    site:shows("/queues", "charge 0 0 0 0 0 1 ")
     site:shows("/", "Error 1 ")
     q:query("begin")
     q:query("lock table moonq.tasks")

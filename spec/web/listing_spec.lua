@@ -1,5 +1,4 @@
 local database = require "spec.support.database"
-local eventually = require "spec.support.eventually"
 local host = require "spec.support.host"
 local url = require "moonq.internal.web.url"
 local web = require "spec.support.web"
@@ -107,15 +106,36 @@ describe("the dashboard's task list", function()
     end
     local short = id:sub(-8)
     for query, location in pairs {
-      ["id=" .. short] = "/tasks/" .. id,
       ["find=+" .. short:upper() .. "+"] = "/tasks/" .. id,
       ["find=" .. id] = "/tasks/" .. id,
-      ["find=ann%40example.com"] = "/tasks?payload=ann%40example.com",
-      ["find=deadbeef0"] = "/tasks?payload=deadbeef0",
+      ["find=ann%40example.com"] = "/tasks?value=ann%40example.com",
+      ["find=deadbeef0"] = "/tasks?value=deadbeef0",
+      ["find=acme"] = "/tasks?limit_key=acme",
+      ["find=%22sha%22%3A%22deadbeef0%22"] = "/tasks?payload=%22sha%22%3A%22deadbeef0%22",
     } do
       assert.equal(location, site:get("/tasks?" .. query).headers.location)
+      assert.matches(short, site:text(location), 1, true)
     end
     assert.equal("/tasks/" .. id, site:get("/tasks/" .. short).headers.location)
+  end)
+
+  it("goes back through the same pages", function()
+    local path, pages = "/tasks?type=rare", {}
+    for i = 1, 3 do
+      pages[i], path = path, web.unescape(site:body(path):match('rel="next" href="([^"]*)"'))
+    end
+    for i = 3, 1, -1 do
+      path = site:get(site:link(path, "/tasks%?ending_at=")).headers.location
+      assert.equal(pages[i], path)
+    end
+  end)
+
+  it("takes now and seconds as times, and keeps a form that has a mistake", function()
+    local all = stored { type = "rare" }
+    assert.same(all, listed { type = "rare", created_after = 86400, created_before = "now" })
+    assert.same({}, listed { created_after = "now" })
+    local body = site:body("/tasks?type=rare&created_after=yesterday", 400)
+    assert.matches('created_after must be.*value="rare".*value="yesterday"', body)
   end)
 
   it("refuses an unknown filter by its name", function()
@@ -124,67 +144,33 @@ describe("the dashboard's task list", function()
   end)
 end)
 
--- The search for rare tasks counts its runs, and waits while the spec holds a lock.
+-- In place of the filter stands one that takes a request's whole time at every 5,000th task.
 local SLOW_SEARCH = [[
-  insert into moonq.tasks (type, status) select 'rare', 'done' from generate_series(1, 60);
-  insert into moonq.tasks (id, type, status)
-  select overlay(gen_random_uuid()::text placing 'e' from 1)::uuid, 'common', 'done'
-  from generate_series(1, 40000);
-  insert into moonq.tasks (id, type, status) values (repeat('f', 32)::uuid, 'rare', 'done');
-  create sequence moonq.collections;
-  alter function moonq._collect rename to _collect_at_once;
-  create function moonq._collect(a jsonb, b uuid, c integer, d boolean, e bigint) returns uuid[]
-  language plpgsql as $$
+  insert into moonq.tasks (id, type, status, error)
+  select lpad(n::text, 32, '0')::uuid, 'a', 'done',
+    case when n % 1000 = 0 then 'rare' when n % 5000 = 1 then 'slow' end
+  from generate_series(1, 12000) n;
+  create function moonq.is_rare(error text) returns boolean language plpgsql as $$
   begin
-    perform nextval('moonq.collections'), set_config('lock_timeout', '0', true);
-    perform pg_advisory_xact_lock_shared(7);
-    return moonq._collect_at_once(a, b, c, d, e);
-  end $$]]
+    if error = 'slow' then
+      perform pg_sleep(0.1);
+    end if;
+    return error = 'rare';
+  end $$;
+  create or replace function moonq._conditions(filter jsonb) returns text
+  language sql as $$ select 'moonq.is_rare(error)' $$]]
 
 describe("a search of the dashboard's that takes long", function()
-  local q, site, rare
-
-  before_each(function()
+  it("shows what it has so far, and goes on from there", function()
     local db = database.create()
     db:psql(SLOW_SEARCH)
-    q, site = host.connect(db), web.start(db)
-    q:query("select pg_advisory_lock(7)")
-    rare = q:query [[
-      select array(select id::text from moonq.tasks t where type = 'rare' order by t.id desc) as ids
-    ]]
-    rare = rare[1].ids
-  end)
-
-  local function await_searches(count)
-    local sql = [[
-      select pid from pg_stat_activity
-      where datname = current_database() and wait_event = 'advisory']]
-    eventually(function()
-      return #q:query(sql) == count
-    end)
-  end
-
-  it("shows what it has so far, and goes on without starting again", function()
-    local first = site:body("/tasks?type=rare")
+    local q, site = host.connect(db), web.start(db)
+    local sql = "select array_agg(id order by id desc) as ids from moonq.tasks where error = 'rare'"
+    local rare = q:query(sql)[1].ids
+    local first = site:body("/tasks?error=rare")
     assert.matches("Keep looking", first)
     assert.matches(rare[1], first, 1, true)
-    await_searches(1)
-    local rest = web.unescape(first:match('rel="next" href="([^"]*)"'))
-    site:shows(rest, "Keep looking")
-    site:shows(rest, "Keep looking")
-    assert.equal(1, q:query("select last_value from moonq.collections")[1].last_value)
-    q:query("select pg_advisory_unlock(7)")
-    assert.same(table.move(rare, 2, 61, 1, {}), site:ids(rest))
-  end)
-
-  it("leaves connections for other pages, and further searches walk to their end", function()
-    site:shows("/tasks?queue=one", "Keep looking")
-    site:shows("/tasks?queue=two", "Keep looking")
-    await_searches(2)
-    assert.same(rare, site:ids("/tasks?type=rare"))
-    assert.equal(2, q:query("select last_value from moonq.collections")[1].last_value)
-    eventually(function()
-      return site:text("/queues"):find("40,061")
-    end)
+    assert.is_nil(first:find(rare[#rare], 1, true))
+    assert.same(rare, site:ids("/tasks?error=rare"))
   end)
 end)

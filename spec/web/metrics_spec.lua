@@ -7,8 +7,8 @@ local store = require "moonq.internal.web.store"
 local tally = require "moonq.internal.web.tally"
 local web = require "spec.support.web"
 
-local LANE = 'queue="default",type="feed"'
-local DONE = "moonq_tasks_finished_total{" .. LANE .. ',status="done"}'
+local GROUP = 'queue="default",type="feed"'
+local DONE = "moonq_tasks_finished_total{" .. GROUP .. ',status="done"}'
 
 describe("/metrics", function()
   local db, q, site
@@ -44,13 +44,46 @@ describe("/metrics", function()
     assert(q:claim { types = { "send" } })
     q:pause("mail")
     reaches('moonq_tasks{queue="mail",type="send",status="running"}', 1)
-    local values = reaches("moonq_tasks{" .. LANE .. ',status="pending"}', 2)
-    assert.equal(1, values["moonq_tasks_due{" .. LANE .. "}"])
-    assert.near(700, values["moonq_oldest_due_age_seconds{" .. LANE .. "}"], 101)
-    assert.equal(0, values["moonq_served{" .. LANE .. "}"])
+    local values = reaches("moonq_tasks{" .. GROUP .. ',status="pending"}', 2)
+    assert.equal(1, values["moonq_tasks_due{" .. GROUP .. "}"])
+    assert.near(700, values["moonq_oldest_due_age_seconds{" .. GROUP .. "}"], 101)
+    assert.equal(0, values["moonq_served{" .. GROUP .. "}"])
     assert.equal(1, values['moonq_served{queue="mail",type="send"}'])
     assert.equal(1, values['moonq_queue_paused{queue="mail"}'])
     assert.same({ 1, 1, 0 }, { values.moonq_database_up, values.moonq_workers, values[DONE] })
+  end)
+
+  it("has a counter at 0 for a type that is scheduled or served, before it has a task", function()
+    q:schedule { name = "payroll", cron = "@monthly", type = "payroll", queue = "money" }
+    host.start(db, { fax = "return function() end" })
+    reaches('moonq_tasks_finished_total{queue="money",type="payroll",status="error"}', 0)
+    reaches('moonq_tasks_finished_total{queue="default",type="fax",status="error"}', 0)
+  end)
+
+  it("counts every attempt in a task's duration, also if it is given up on", function()
+    local function run_for(seconds)
+      local task = assert(q:claim { types = { "feed" } })
+      local sql = "update moonq.tasks set started_at = started_at - $2::interval where id = $1"
+      q:query(sql, task.id, seconds)
+      return task
+    end
+    q:enqueue("feed")
+    run_for("1000 s"):snooze(0)
+    run_for("2000 s"):retry("not yet", 0)
+    run_for("4000 s"):complete()
+    local sum = "moonq_task_duration_seconds_sum{" .. GROUP .. "}"
+    assert.near(7000, reaches(DONE, 1)[sum], 500)
+
+    local failed = q:enqueue("feed", {}, { max_attempts = 1 })
+    run_for("8000 s"):retry("too slow")
+    assert.near(15000, reaches("moonq_task_duration_seconds_count{" .. GROUP .. "}", 2)[sum], 500)
+    q:retry(failed)
+    run_for("1000 s"):complete()
+    assert.near(
+      1000,
+      q:query("select run_time from moonq._timings where id = $1", failed)[1].run_time,
+      500
+    )
   end)
 
   it("puts each duration and wait in its buckets, a bound included", function()
@@ -58,15 +91,15 @@ describe("/metrics", function()
     finish("2 h", "2 s")
     local values = reaches(DONE, 2)
     local function bucket(name, bound)
-      return values[('moonq_task_%s_seconds_bucket{%s,le="%s"}'):format(name, LANE, bound)]
+      return values[('moonq_task_%s_seconds_bucket{%s,le="%s"}'):format(name, GROUP, bound)]
     end
     assert.same(
       { 0, 1, 2 },
       { bucket("duration", 0.25), bucket("duration", 1), bucket("duration", 2.5) }
     )
     assert.same({ 0, 1, 2 }, { bucket("wait", 10), bucket("wait", 3600), bucket("wait", "+Inf") })
-    assert.near(3, values["moonq_task_duration_seconds_sum{" .. LANE .. "}"], 1e-3)
-    assert.equal(2, values["moonq_task_wait_seconds_count{" .. LANE .. "}"])
+    assert.near(3, values["moonq_task_duration_seconds_sum{" .. GROUP .. "}"], 1e-3)
+    assert.equal(2, values["moonq_task_wait_seconds_count{" .. GROUP .. "}"])
   end)
 
   it("is accepted by promtool, whatever the names are", function()
@@ -99,8 +132,8 @@ describe("the tally behind /metrics", function()
         return rows
       end
       state = tally.update(later, state)
-      local _, lane = next(state.lanes)
-      return lane and lane.counts.finished.done
+      local _, group = next(state.groups)
+      return group and group.counts.finished.done
     end
     local finish = "insert into moonq.tasks (type, status) values ('feed', 'done')"
     assert.is_nil(done_after(0))

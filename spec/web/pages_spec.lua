@@ -46,12 +46,12 @@ describe("the dashboard's pages", function()
     q:enqueue("resize", {}, { queue = "media", run_at = os.time() - 3 * 3600 })
     site = web.start(db)
     site:shows("/", "No host is live")
-    site:shows("/", "Due 1,201 the oldest for 3 h Later 1 ")
+    site:shows("/", "Due 1,201 the oldest for 3 h Limited 0 by a tenant’s limit Later 1 ")
     assert(q:claim { types = { "send" } })
     site:shows("/", 'Nobody serves the type "resize" in the queue "media"')
     site:post("/pause", "queue=media")
-    site:shows("/queues", "media paused 1 3 h 1 0 0 0 0 0 Resume resize no worker")
-    site:shows("/queues", "charge 0 – 0 0 0 1 0 0")
+    site:shows("/queues", "media paused tenants 1 oldest 3 h 0 1 0 0 0 0 0 Resume resize no worker")
+    site:shows("/queues", "charge 0 0 0 0 0 1 0 0")
   end)
 
   it("count all tasks when there are too many queues to list", function()
@@ -60,7 +60,7 @@ describe("the dashboard's pages", function()
     site:shows("/", "Due 1,000 ")
     site:shows("/queues", "(900 smaller ones) 900 ")
     site:shows("/", "(988 smaller ones) 988 ")
-    site:shows("/queues?like=Q999", "q999 1 ")
+    site:shows("/queues?like=Q999", "q999 tenants 1 ")
     local values = site:metrics()
     assert.equal(800, values['moonq_tasks{queue="",type="",status="pending"}'])
   end)
@@ -134,7 +134,7 @@ describe("the dashboard's pages", function()
     assert.same({ count = 3 }, task.steps[1].value)
     assert.same({ { id = task.steps[2].value, type = "label", status = "done" } }, task.children)
     site:shows("/tasks/" .. task.children[1].id, "Parent " .. id:sub(-8))
-    assert.equal("/tasks/" .. id, site:get("/tasks?id=+" .. id).headers.location)
+    assert.equal("/tasks/" .. id, site:get("/tasks?find=+" .. id).headers.location)
   end)
 
   it("say why a task is not running, and leave most of a huge payload to the JSON", function()
@@ -195,6 +195,16 @@ describe("the dashboard's pages", function()
     assert.same({ user = "<i>ann" }, json.decode(site:body("/api/tasks/" .. id)).meta)
   end)
 
+  it("show the signals that a task has not read, as text", function()
+    local id = q:enqueue("chat")
+    q:signal(id, "message", "<i>hello")
+    q:work({ chat = function() end }, { drain = true })
+    site = web.start(db)
+    site:shows("/tasks/" .. id, 'Unread signals Name Value Sent message "<i>hello"')
+    assert.not_matches("<i>", site:body("/tasks/" .. id))
+    assert.equal("<i>hello", json.decode(site:body("/api/tasks/" .. id)).unread_signals[1].value)
+  end)
+
   it("tell a host's slots from what it has claimed ahead, and list all its types", function()
     db:psql [[
       set session_replication_role = replica;
@@ -213,7 +223,7 @@ describe("the dashboard's pages", function()
     local function press(action, form)
       return site:text(site:post(action, form).headers.location)
     end
-    assert.matches("Nothing was retried", press("/retry", "id=" .. a))
+    assert.matches("Retried 0 tasks. There was no such task", press("/retry", "id=" .. a))
     assert.matches("Cancelled 2 tasks", press("/cancel", ("id=%s&id=%s"):format(a, b)))
     assert.matches("Retried 1 task%.", press("/retry", "id=" .. a))
     assert.same({ "pending", "cancelled" }, { q:get(a).status, q:get(b).status })
@@ -229,11 +239,17 @@ describe("the dashboard's pages", function()
     end
     site = web.start(db)
     site:shows("/workers", "module live 3 all send")
-    site:shows("/schedules", "nightly 0 2 * * * Europe/Vienna report default an operator never in ")
+    site:shows(
+      "/schedules",
+      "nightly 0 2 * * * Europe/Vienna report no worker default an operator never in "
+    )
     site:shows("/limits", "send type 5 at once 3 0 in total")
     site:shows("/limits", "send type 100 starts in 1 h 40 min 3 0 in total")
-    site:shows("/limits", "a default queue 3 at once 2 0 1 b default queue 3 at once 1 0 1")
-    assert.matches(" %d+ %a+ 0[23]:00 ", site:text("/schedules"))
+    site:shows(
+      "/limits",
+      "a default queue 3 at once 2 0 1 Limit… b default queue 3 at once 1 0 1"
+    )
+    assert.matches(" %d+ %a+ %d+ 0[23]:00 ", site:text("/schedules"))
   end)
 
   it("escape users' text wherever it appears", function()
@@ -247,11 +263,13 @@ describe("the dashboard's pages", function()
     end
     q:work({ [text] = run }, { drain = true })
     assert(q:claim { types = { text .. "2" } })
+    q:enqueue(text, {}, { limit_key = text })
     q:schedule(text, "@daily", text)
     q:set_limit { type = text, concurrency = 1, limit_key = text }
     site = web.start(db)
     local filtered = url.build("/tasks", { type = text, queue = text, error = text })
-    local paths = "/ /queues /tasks /failures /workers /schedules /limits /tasks/%s %s"
+    local paths =
+      "/ /queues /types /tenants /tasks /failures /workers /schedules /limits /tasks/%s %s"
     for path in paths:format(id, filtered):gmatch("%S+") do
       site:shows(path, text)
       assert.not_matches("<i x", site:body(path), 1, true)
@@ -266,7 +284,7 @@ describe("the dashboard's pages", function()
       ["/tasks/" .. unknown] = "404 .*There is no task 0",
       ["/tasks/%ff"] = "404 .*There is no task",
       ["/api/tasks/7"] = '404 {"error":"there is no task 7',
-      ["/tasks?id=7"] = "400 .*not a task",
+      ["/tasks?parent_id=7"] = "400 .*not a task",
       ["/tasks?status=lost"] = "400 .*status must be one of",
       ["/tasks?type=%00"] = "400 .*type must be UTF%-8",
       ["/tasks?before=7"] = "400 .*before must be",

@@ -24,6 +24,17 @@ describe("Prometheus, with the shipped rules", function()
     return pending("needs prometheus: sh .ci/packages.sh extra")
   end
 
+  it("fires for a type's first failure, and for either of two databases", function()
+    local result = process.run {
+      "promtool",
+      "test",
+      "rules",
+      "spec/web/alerts_test.yml",
+      env = { LD_PRELOAD = false },
+    }
+    assert.equal(0, result.code, result.stdout .. result.stderr)
+  end)
+
   it("fires for a stuck backlog, then for dead workers, and stops when all is well", function()
     local db = database.create()
     local q, site = host.connect(db), web.start(db, "--token", "sesame")

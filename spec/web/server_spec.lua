@@ -6,7 +6,19 @@ local proxy = require "spec.support.proxy"
 local socket = require "socket"
 local web = require "spec.support.web"
 
-local PAGES = { "/", "/queues", "/tasks", "/failures", "/workers", "/schedules", "/limits" }
+local PAGES = {
+  "/",
+  "/queues",
+  "/types",
+  "/tenants",
+  "/tasks",
+  "/failures",
+  "/signals",
+  "/workers",
+  "/schedules",
+  "/limits",
+  "/audit",
+}
 
 describe("moonq web", function()
   local db, q
@@ -43,15 +55,18 @@ describe("moonq web", function()
     local code, message = refusal("--listen", tostring(web.start(db).port))
     assert.equal(1, code)
     assert.matches("cannot listen on %d+: Address already in use", message)
-    code, message = refusal("--listen", "0.0.0.0:0")
+    code, message = refusal("--listen", "0.0.0.0:0", "--no-token")
     assert.equal(2, code)
-    assert.matches("set MOONQ_WEB_TOKEN or --token", message, 1, true)
+    assert.matches("leave out --no-token", message, 1, true)
+    code, message = refusal("--token", "sesame", "--no-token")
+    assert.equal(2, code)
+    assert.matches("give only one of", message)
     code, message = refusal("--prefix", "/a b")
     assert.equal(2, code)
     assert.matches("must be a path like", message)
   end)
 
-  it("answers only to loopback names when it has no token", function()
+  it("answers only to loopback names with --no-token", function()
     local site = web.start(db)
     for name, status in pairs {
       ["localhost:8420"] = 200,
@@ -137,7 +152,9 @@ describe("moonq web", function()
     end
     assert.equal("", site.process.stderr)
     assert.equal(403, web.start(db, "--read-only"):post("/cancel", "id=" .. id).status)
-    assert.matches("Permission denied", web.start(reader):post("/cancel", "id=" .. id).body)
+    local writer = web.start(reader)
+    assert.matches("Permission denied", writer:post("/cancel", "id=" .. id).body)
+    assert.matches("grant%(role, 'admin'%)", web.words(writer:post("/pause", "queue=a").body))
     assert.equal("pending", q:get(id).status)
   end)
 
@@ -180,6 +197,13 @@ describe("moonq web", function()
       )
       assert.equal("nosniff", headers["x-content-type-options"])
     end
+  end)
+
+  it("tells a browser that its copy of a file is still good", function()
+    local site = web.start(db)
+    local tag = site:get("/static/live.js").headers.etag
+    assert.equal(304, site:get("/static/live.js", { ["If-None-Match"] = tag }).status)
+    assert.equal(200, site:get("/static/frame.css", { ["If-None-Match"] = tag }).status)
   end)
 
   it("refuses a request that is too large, and goes on serving", function()
@@ -239,7 +263,8 @@ describe("moonq web", function()
     site:shows("/queues", "feed")
     assert.not_matches("hunter2", page.body .. site.process.stdout .. site.process.stderr)
 
-    own:psql("drop schema moonq cascade")
+    -- Dropping it would lock each table, and could deadlock with the dashboard's own reading.
+    own:psql("alter schema moonq rename to gone")
     assert.matches("moonq migrate", site:get("/tasks").body)
     assert.equal(503, site:get("/healthz").status)
   end)

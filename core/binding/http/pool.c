@@ -31,11 +31,11 @@ static int set_timer(CURLM *multi, long milliseconds, void *data) {
   return timerfd_settime(pool->timer, 0, &when, NULL);
 }
 
-bool mq_pool_open(mq_pool *pool, bool public_only) {
+bool mq_pool_open(mq_pool *pool, mq_reach reach) {
   *pool = (mq_pool){.events = epoll_create1(EPOLL_CLOEXEC),
                     .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
                     .utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0),
-                    .public_only = public_only};
+                    .reach = reach};
   if (pool->events < 0 || pool->timer < 0) return false;
   struct epoll_event event = {.events = EPOLLIN, .data.fd = pool->timer};
   if (epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->timer, &event) != 0) return false;
@@ -57,8 +57,9 @@ void mq_pool_close(mq_pool *pool) {
 }
 
 /* By default libcurl closes connections as a burst ends, just before the next one wants them. */
-bool mq_pool_add(mq_pool *pool, CURL *easy) {
-  if (curl_multi_add_handle(pool->multi, easy) != CURLM_OK) return false;
+bool mq_pool_add(mq_pool *pool, mq_pool_member *member) {
+  if (curl_easy_setopt(member->easy, CURLOPT_PRIVATE, member) != CURLE_OK) return false;
+  if (curl_multi_add_handle(pool->multi, member->easy) != CURLM_OK) return false;
   if (++pool->running > pool->most_running) {
     pool->most_running = pool->running;
     curl_multi_setopt(pool->multi, CURLMOPT_MAXCONNECTS, pool->running + SPARE_CONNECTIONS);
@@ -66,9 +67,45 @@ bool mq_pool_add(mq_pool *pool, CURL *easy) {
   return true;
 }
 
-void mq_pool_remove(mq_pool *pool, CURL *easy) {
-  curl_multi_remove_handle(pool->multi, easy);
+void mq_pool_remove(mq_pool *pool, mq_pool_member *member) {
+  /* This may still call the member's callbacks, which announce it, so it comes first. */
+  curl_multi_remove_handle(pool->multi, member->easy);
   pool->running--;
+  if (!member->has_news) return;
+  mq_pool_member **link = &pool->with_news;
+  while (*link != member) link = &(*link)->next_with_news;
+  *link = member->next_with_news;
+}
+
+void mq_pool_announce(mq_pool *pool, mq_pool_member *member) {
+  if (member->has_news) return;
+  member->has_news = true;
+  member->next_with_news = pool->with_news;
+  pool->with_news = member;
+}
+
+void mq_pool_end(mq_pool *pool, mq_pool_member *member, CURLcode result) {
+  if (member->has_ended) return;
+  member->has_ended = true;
+  member->result = result;
+  mq_pool_announce(pool, member);
+}
+
+mq_pool_member *mq_pool_next_with_news(mq_pool *pool) {
+  mq_pool_member *member = pool->with_news;
+  if (!member) return NULL;
+  pool->with_news = member->next_with_news;
+  member->has_news = false;
+  return member;
+}
+
+static void collect_ended(mq_pool *pool) {
+  int left = 0;
+  for (const CURLMsg *message; (message = curl_multi_info_read(pool->multi, &left));) {
+    char *member = NULL;
+    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &member);
+    mq_pool_end(pool, (mq_pool_member *)member, message->data.result);
+  }
 }
 
 static int readiness(uint32_t events) {
@@ -91,14 +128,5 @@ void mq_pool_advance(mq_pool *pool) {
     }
   }
   uselocale(before);
-}
-
-void *mq_pool_next_ended(mq_pool *pool, CURLcode *result) {
-  int left = 0;
-  const CURLMsg *message = curl_multi_info_read(pool->multi, &left);
-  if (!message) return NULL;
-  char *owner = NULL;
-  curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
-  *result = message->data.result;
-  return owner;
+  collect_ended(pool);
 }

@@ -1,86 +1,29 @@
 #include "binding/http/transfer.h"
-#include "binding/http/address.h"
+#include "base/clock.h"
+#include "binding/http/flow.h"
 
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_HEAD = 256 * 1024, UPLOAD_BUFFER = 16 * 1024 };
-enum { TOO_LARGE = 100 }; /* CURLE_TOO_LARGE, which older headers lack */
+enum { UPLOAD_BUFFER = 16 * 1024, FILE_BUFFER = 64 * 1024 };
+
+/* libcurl decompresses all that it has read, even for a stream that has paused. gzip can make a
+ * thousand bytes of one, so a stream reads little at a time. */
+enum { STREAM_BUFFER = 4 * 1024 };
 
 /* Keeps the first failure in the function's `result`. */
 #define SET(option, value) (result = result ? result : curl_easy_setopt(easy, option, value))
 
-static size_t append(char *bytes, size_t size, size_t count, void *data) {
-  mq_http_buffer *buffer = data;
-  size_t length = size * count;
-  buffer->overflowed = length > buffer->limit - buffer->length;
-  if (buffer->overflowed || length == 0) return 0;
-  if (length > buffer->capacity - buffer->length) {
-    size_t capacity = 2 * (buffer->length + length);
-    if (capacity > buffer->limit) capacity = buffer->limit;
-    char *grown = realloc(buffer->bytes, capacity);
-    if (!grown) return 0;
-    buffer->bytes = grown;
-    buffer->capacity = capacity;
-  }
-  memcpy(buffer->bytes + buffer->length, bytes, length);
-  buffer->length += length;
-  return length;
-}
-
-static bool can_decode(const char *name, size_t length) {
-  static const struct {
-    const char *name;
-    int feature;
-  } codings[] = {{"identity", ~0},
-                 {"none", ~0},
-                 {"gzip", CURL_VERSION_LIBZ},
-                 {"x-gzip", CURL_VERSION_LIBZ},
-                 {"deflate", CURL_VERSION_LIBZ},
-                 {"br", CURL_VERSION_BROTLI},
-                 {"zstd", CURL_VERSION_ZSTD}};
-  for (size_t i = 0; i < sizeof codings / sizeof *codings; i++)
-    if (strlen(codings[i].name) == length && !strncasecmp(codings[i].name, name, length))
-      return curl_version_info(CURLVERSION_NOW)->features & codings[i].feature;
-  return false;
-}
-
-/* The line ends in a line feed, at which every scan here stops. */
-static bool names_unknown_coding(const char *line, size_t length) {
-  static const char name[] = "content-encoding:";
-  if (length < sizeof name || line[length - 1] != '\n') return false;
-  if (strncasecmp(line, name, sizeof name - 1) != 0) return false;
-  for (const char *at = line + sizeof name - 1; *(at += strspn(at, ", \t\r")) != '\n' && *at;) {
-    size_t coding = strcspn(at, ", \t\r\n");
-    if (!can_decode(at, coding)) return true;
-    at += coding;
-  }
-  return false;
-}
-
-/* A status line begins the head anew: what came before it was a 1xx reply, or a proxy's.
- * libcurl fails a body whose coding it doesn't know, so it is asked to leave that one as it is. */
-static size_t append_head_line(char *line, size_t size, size_t count, void *data) {
-  mq_transfer *transfer = data;
-  if (size * count >= 5 && memcmp(line, "HTTP/", 5) == 0) transfer->head.length = 0;
-  if (names_unknown_coding(line, size * count)) {
-    transfer->has_unknown_coding = true;
-    curl_easy_setopt(transfer->easy, CURLOPT_HTTP_CONTENT_DECODING, 0L);
-  }
-  return append(line, size, count, &transfer->head);
-}
-
 static bool may_connect(mq_transfer *transfer, const struct curl_sockaddr *peer) {
-  if (!transfer->pool->public_only) return true;
   char address[sizeof transfer->refused_address] = "an unknown address";
   getnameinfo(&peer->addr, peer->addrlen, address, sizeof address, NULL, 0, NI_NUMERICHOST);
-  bool is_public = mq_address_is_public(address);
-  if (is_public)
-    transfer->found_public_address = true;
+  bool is_allowed = mq_address_is_allowed(transfer->pool->reach, address);
+  if (is_allowed)
+    transfer->found_allowed_address = true;
   else
     memcpy(transfer->refused_address, address, sizeof address);
-  return is_public;
+  return is_allowed;
 }
 
 /* Sees the very address that libcurl will connect to, so no spelling or DNS answer can hide it. */
@@ -91,7 +34,7 @@ static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_s
 }
 
 static CURLcode set_connection(mq_transfer *transfer, const mq_pool *pool) {
-  CURL *easy = transfer->easy;
+  CURL *easy = transfer->member.easy;
   CURLcode result = CURLE_OK;
   SET(CURLOPT_OPENSOCKETFUNCTION, open_socket);
   SET(CURLOPT_OPENSOCKETDATA, transfer);
@@ -99,7 +42,7 @@ static CURLcode set_connection(mq_transfer *transfer, const mq_pool *pool) {
   SET(CURLOPT_NOSIGNAL, 1L);
   SET(CURLOPT_TCP_KEEPALIVE, 1L);
   /* A proxy would connect on our behalf, to an address that we never see. */
-  if (pool->public_only) SET(CURLOPT_PROXY, "");
+  if (pool->reach == MQ_REACH_PUBLIC) SET(CURLOPT_PROXY, "");
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
   SET(CURLOPT_PROTOCOLS_STR, "http,https");
   SET(CURLOPT_QUICK_EXIT, 1L); /* or ending a transfer would wait for its DNS lookup */
@@ -117,35 +60,70 @@ static CURLcode set_authorities(CURL *easy, const char *ca_file) {
   return ca_file ? curl_easy_setopt(easy, CURLOPT_CAINFO, ca_file) : CURLE_OK;
 }
 
-static CURLcode set_request(mq_transfer *transfer, const mq_http_request *request) {
-  CURL *easy = transfer->easy;
-  CURLcode result = set_authorities(easy, request->ca_file);
-  SET(CURLOPT_URL, request->url);
-  SET(CURLOPT_HTTPHEADER, transfer->header_lines);
-  SET(CURLOPT_TIMEOUT_MS, request->timeout_ms);
+static CURLcode set_body(mq_transfer *transfer, const mq_http_request *request) {
+  CURL *easy = transfer->member.easy;
+  CURLcode result = CURLE_OK;
   if (request->body) {
     SET(CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_length);
     SET(CURLOPT_POSTFIELDS, request->body);
     SET(CURLOPT_UPLOAD_BUFFERSIZE, (long)UPLOAD_BUFFER);
+  } else if (request->body_file != MQ_NO_FILE) {
+    SET(CURLOPT_UPLOAD, 1L);
+    SET(CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body_length);
+    SET(CURLOPT_READFUNCTION, mq_flow_send_file);
+    SET(CURLOPT_READDATA, transfer);
+    SET(CURLOPT_SEEKFUNCTION, mq_flow_seek_file);
+    SET(CURLOPT_SEEKDATA, transfer);
+    SET(CURLOPT_UPLOAD_BUFFERSIZE, (long)FILE_BUFFER);
   }
-  if (request->keeps_coding) SET(CURLOPT_HTTP_CONTENT_DECODING, 0L);
+  return result;
+}
+
+static CURLcode set_signing(CURL *easy, const mq_http_request *request) {
+  if (!request->aws_sigv4.provider) return CURLE_OK;
+#if CURL_AT_LEAST_VERSION(7, 75, 0)
+  CURLcode result = CURLE_OK;
+  SET(CURLOPT_AWS_SIGV4, request->aws_sigv4.provider);
+  SET(CURLOPT_USERNAME, request->aws_sigv4.key);
+  SET(CURLOPT_PASSWORD, request->aws_sigv4.secret);
+  return result;
+#else
+  (void)easy;
+  return CURLE_NOT_BUILT_IN;
+#endif
+}
+
+static CURLcode set_request(mq_transfer *transfer, const mq_http_request *request) {
+  CURL *easy = transfer->member.easy;
+  CURLcode result = set_authorities(easy, request->ca_file);
+  SET(CURLOPT_URL, request->url);
+  SET(CURLOPT_HTTPHEADER, transfer->header_lines);
+  if (request->measures_silence) {
+    SET(CURLOPT_XFERINFOFUNCTION, mq_flow_note_progress);
+    SET(CURLOPT_XFERINFODATA, transfer);
+    SET(CURLOPT_NOPROGRESS, 0L);
+  } else {
+    SET(CURLOPT_TIMEOUT_MS, request->timeout_ms);
+  }
   if (strcmp(request->method, "HEAD") == 0) SET(CURLOPT_NOBODY, 1L);
   SET(CURLOPT_CUSTOMREQUEST, request->method);
   return result;
 }
 
-static CURLcode set_response(mq_transfer *transfer, size_t max_body) {
-  CURL *easy = transfer->easy;
+static CURLcode set_response(mq_transfer *transfer, const mq_http_request *request) {
+  CURL *easy = transfer->member.easy;
   CURLcode result = CURLE_OK;
-  transfer->head.limit = MAX_HEAD;
-  transfer->body.limit = max_body;
-  SET(CURLOPT_PRIVATE, transfer);
   SET(CURLOPT_ERRORBUFFER, transfer->error);
-  SET(CURLOPT_ACCEPT_ENCODING, "");
-  SET(CURLOPT_HEADERFUNCTION, append_head_line);
+  /* "" offers every coding that libcurl has. The others can expand far more than gzip can. */
+  SET(CURLOPT_ACCEPT_ENCODING, request->is_stream ? "gzip" : "");
+  if (request->keeps_coding) SET(CURLOPT_HTTP_CONTENT_DECODING, 0L);
+  if (request->is_stream) SET(CURLOPT_BUFFERSIZE, (long)STREAM_BUFFER);
+  if (request->to_file != MQ_NO_FILE) SET(CURLOPT_BUFFERSIZE, (long)FILE_BUFFER);
+  SET(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L); /* a proxy's reply is not the response's head */
+  SET(CURLOPT_HEADERFUNCTION, mq_flow_receive_head);
   SET(CURLOPT_HEADERDATA, transfer);
-  SET(CURLOPT_WRITEFUNCTION, append);
-  SET(CURLOPT_WRITEDATA, &transfer->body);
+  SET(CURLOPT_WRITEFUNCTION, mq_flow_receive_body);
+  SET(CURLOPT_WRITEDATA, transfer);
   return result;
 }
 
@@ -156,62 +134,38 @@ bool mq_transfer_add_header(mq_transfer *transfer, const char *line) {
 }
 
 CURLcode mq_transfer_start(mq_transfer *transfer, mq_pool *pool, const mq_http_request *request) {
-  transfer->easy = curl_easy_init();
-  if (!transfer->easy) return CURLE_FAILED_INIT;
+  transfer->request = *request;
+  transfer->active_at = mq_now();
+  transfer->member.easy = curl_easy_init();
+  if (!transfer->member.easy) return CURLE_FAILED_INIT;
   CURLcode result = set_connection(transfer, pool);
   if (!result) result = set_request(transfer, request);
-  if (!result) result = set_response(transfer, request->max_body);
+  if (!result) result = set_body(transfer, request);
+  if (!result) result = set_signing(transfer->member.easy, request);
+  if (!result) result = set_response(transfer, request);
   if (result) return result;
-  if (!mq_pool_add(pool, transfer->easy)) return CURLE_FAILED_INIT;
+  if (!mq_pool_add(pool, &transfer->member)) return CURLE_FAILED_INIT;
   transfer->pool = pool;
   return CURLE_OK;
 }
 
-/* libcurl gives a Location that has a space as it came, so it is escaped and resolved here. */
-const char *mq_transfer_location(mq_transfer *transfer) {
-  const unsigned flags = CURLU_URLENCODE | CURLU_ALLOW_SPACE;
-  char *base = NULL;
-  char *target = NULL;
-  curl_easy_getinfo(transfer->easy, CURLINFO_EFFECTIVE_URL, &base);
-  curl_easy_getinfo(transfer->easy, CURLINFO_REDIRECT_URL, &target);
-  CURLU *url = target && strchr(target, ' ') && !transfer->location ? curl_url() : NULL;
-  if (url && !curl_url_set(url, CURLUPART_URL, base, 0) &&
-      !curl_url_set(url, CURLUPART_URL, target, flags))
-    curl_url_get(url, CURLUPART_URL, &transfer->location, 0);
-  curl_url_cleanup(url);
-  return transfer->location ? transfer->location : target;
+void mq_transfer_take_body(mq_transfer *transfer) {
+  transfer->body.length = 0;
+  if (!transfer->is_paused || transfer->member.has_ended) return;
+  transfer->is_paused = false;
+  CURLcode result = curl_easy_pause(transfer->member.easy, CURLPAUSE_CONT);
+  if (result) mq_pool_end(transfer->pool, &transfer->member, result);
 }
 
-/* libcurl has limits of its own, on one header and on their number. Before version 8.6 it reports
- * them as a lack of memory. */
-bool mq_transfer_has_large_head(const mq_transfer *transfer, CURLcode result) {
-  bool is_in_head = transfer->head.length > 0 && transfer->body.length == 0;
-  return transfer->head.overflowed ||
-         (is_in_head && (result == CURLE_OUT_OF_MEMORY || (int)result == TOO_LARGE));
-}
-
-const char *mq_transfer_reason(const mq_transfer *transfer, CURLcode result) {
-  if (mq_transfer_has_large_head(transfer, result) || transfer->body.overflowed) return "too_large";
-  if (*transfer->refused_address && !transfer->found_public_address) return "private";
-  switch (result) {
-  case CURLE_OPERATION_TIMEDOUT:
-    return "timeout";
-  case CURLE_PEER_FAILED_VERIFICATION:
-  case CURLE_SSL_CONNECT_ERROR:
-    return "tls";
-  case CURLE_URL_MALFORMAT:
-  case CURLE_SSL_CACERT_BADFILE:
-    return "invalid";
-  default:
-    return "connection";
-  }
+void mq_transfer_time_out(mq_transfer *transfer) {
+  transfer->stop = MQ_SILENT;
+  mq_pool_end(transfer->pool, &transfer->member, CURLE_OPERATION_TIMEDOUT);
 }
 
 void mq_transfer_close(mq_transfer *transfer) {
-  if (transfer->pool) mq_pool_remove(transfer->pool, transfer->easy);
-  curl_easy_cleanup(transfer->easy);
+  if (transfer->pool) mq_pool_remove(transfer->pool, &transfer->member);
+  curl_easy_cleanup(transfer->member.easy);
   curl_slist_free_all(transfer->header_lines);
-  curl_free(transfer->location);
   free(transfer->head.bytes);
   free(transfer->body.bytes);
   *transfer = (mq_transfer){0};

@@ -12,6 +12,9 @@
 /* Whole numbers up to this long are exact as doubles, so cjson may read them. */
 enum { EXACT_DIGITS = 15, SLOTS_PER_TABLE = 6 };
 
+/* The place on the stack, after the arguments, of whether to round what Lua can't hold. */
+enum { ROUNDS = MQ_JSON_NAME + 1 };
+
 /* The text is a Lua string, so reading the NUL at `end` is safe and ends every token. */
 typedef struct {
   lua_State *L;
@@ -157,7 +160,9 @@ static void push_untagged(lua_State *L, const char *text, const mq_json_path *pa
     lua_newtable(L);
     mark_array(L);
   } else if (!mq_json_push_number(L, text)) {
-    mq_json_refuse(L, path, "is a number too large for Lua to hold exactly; send it as a string");
+    if (!lua_toboolean(L, ROUNDS))
+      mq_json_refuse(L, path, "is a number too large for Lua to hold exactly; send it as a string");
+    mq_json_push_nearest(L, text);
   }
 }
 
@@ -200,8 +205,9 @@ static void mend_table(lua_State *L, const mq_json_path *path) {
   }
 }
 
-int mq_json_decode(lua_State *L) {
+static int decode(lua_State *L, bool rounds) {
   lua_settop(L, MQ_JSON_NAME);
+  lua_pushboolean(L, rounds);
   if (lua_type(L, MQ_JSON_INPUT) != LUA_TSTRING)
     mq_json_refuse(L, NULL, "must be a string of JSON, not %s", luaL_typename(L, MQ_JSON_INPUT));
   luaL_Buffer tagged;
@@ -213,4 +219,12 @@ int mq_json_decode(lua_State *L) {
   if (!parse(L, lua_gettop(L))) refuse_syntax(L);
   if (s.needs_mending) mend(L, NULL);
   return 1;
+}
+
+int mq_json_decode(lua_State *L) {
+  return decode(L, false);
+}
+
+int mq_json_decode_rounded(lua_State *L) {
+  return decode(L, true);
 }

@@ -37,10 +37,16 @@ size_t mq_json_write_float(char *out, double value);
 /* Pushes the number that the well-formed `text` spells, or returns false if Lua can't hold it. */
 bool mq_json_push_number(lua_State *L, const char *text);
 
+/* Pushes the finite float that is nearest to it. */
+void mq_json_push_nearest(lua_State *L, const char *text);
+
 int mq_json_encode(lua_State *L);
 int mq_json_compact(lua_State *L);
 int mq_json_pretty(lua_State *L);
 int mq_json_decode(lua_State *L);
+
+/* As mq_json_decode, but a number that Lua can't hold is rounded, and not refused. */
+int mq_json_decode_rounded(lua_State *L);
 
 /* json_value_end(text, first) returns the place of the last byte of the value that starts at
  * `first`, or nothing if it may go on past the text. */

@@ -11,6 +11,7 @@ static int json_codec(lua_State *L) {
                                        {"compact", mq_json_compact},
                                        {"pretty", mq_json_pretty},
                                        {"decode", mq_json_decode},
+                                       {"decode_rounded", mq_json_decode_rounded},
                                        {NULL, NULL}};
   lua_settop(L, 3);
   luaL_newmetatable(L, "moonq.array");

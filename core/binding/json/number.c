@@ -129,3 +129,7 @@ bool mq_json_push_number(lua_State *L, const char *text) {
   lua_pushnumber(L, value);
   return true;
 }
+
+void mq_json_push_nearest(lua_State *L, const char *text) {
+  lua_pushnumber(L, fmax(fmin(read_float(L, text), DBL_MAX), -DBL_MAX));
+}

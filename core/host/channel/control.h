@@ -21,14 +21,17 @@ typedef struct {
   _Atomic double lease_ends; /* the runner must be dead by then */
   _Atomic double lease_margin;
   _Atomic uint64_t to_interrupt;
-  _Atomic int slots; /* how many tasks a shared runner may run at once */
+  _Atomic int slots;        /* how many tasks a shared runner may run at once */
+  _Atomic bool is_stopping; /* the host is shutting down */
   _Atomic uint64_t read;
 
   /* Set by the runner. */
   _Atomic uint64_t running; /* the ticket whose code has the processor, or 0 */
   _Atomic double running_since;
-  _Atomic uint64_t resident;   /* the bytes of memory that no running task is to blame for */
-  _Atomic double overdrawn_at; /* see mq_heap */
+  _Atomic uint64_t resident;    /* the bytes of memory that no running task is to blame for */
+  _Atomic double overdrawn_at;  /* see mq_heap */
+  _Atomic double terminated_at; /* when it last got SIGTERM or SIGINT, which it ignores */
+  _Atomic double stuck_since;   /* since when its programs all wait for a process; else 0 */
   _Atomic uint64_t written;
   char traceback[MQ_TRACEBACK_SIZE]; /* where it was when it ended */
   char ring[MQ_RING_SIZE];

@@ -56,8 +56,10 @@ static int run(lua_State *L) {
 
 /* The next request's id, method, target, body, and those headers that the dashboard reads. */
 static int take(lua_State *L) {
-  static const char *const names[] = {"host",           "authorization",    "origin",
-                                      "sec-fetch-site", "x-forwarded-host", NULL};
+  static const char *const names[] = {
+      "host",   "authorization",  "cookie",           "if-none-match",
+      "origin", "sec-fetch-site", "x-forwarded-host", "x-forwarded-proto",
+      NULL};
   const mq_exchange *exchange = mq_web_take(check_server(L));
   if (!exchange) return 0;
   lua_pushinteger(L, exchange->id);

@@ -1,11 +1,13 @@
 #include "host/runner/guard.h"
 #include "base/clock.h"
+#include "base/processes.h"
 #include "base/thread.h"
-#include "host/channel/session.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { MOST_FRAMES = 40, SIGNAL_STACK_SIZE = 64 << 10 };
@@ -14,7 +16,7 @@ enum { MOST_FRAMES = 40, SIGNAL_STACK_SIZE = 64 << 10 };
 static mq_guard *the_guard;
 
 void mq_guard_kill(void) {
-  mq_session_kill(getpid());
+  mq_kill_session(getpid());
   kill(getpid(), SIGKILL);
 }
 
@@ -79,6 +81,11 @@ static void ignore(int signal_number) {
   (void)signal_number;
 }
 
+static void note_termination(int signal_number) {
+  (void)signal_number;
+  the_guard->control->terminated_at = mq_now();
+}
+
 static void handle_signals(void) {
   static char stack[SIGNAL_STACK_SIZE];
   enum { FATAL = (int)(SA_RESETHAND | SA_NODEFER | SA_ONSTACK) };
@@ -86,11 +93,18 @@ static void handle_signals(void) {
     void (*handler)(int);
     int number;
     int flags;
-  } actions[] = {
-      {interrupt, SIGUSR1, SA_RESTART}, {end_with_trace, SIGUSR2, 0}, {ignore, SIGTERM, SA_RESTART},
-      {ignore, SIGINT, SA_RESTART},     {ignore, SIGHUP, SA_RESTART}, {ignore, SIGPIPE, SA_RESTART},
-      {crash, SIGSEGV, FATAL},          {crash, SIGBUS, FATAL},       {crash, SIGABRT, FATAL},
-      {crash, SIGFPE, FATAL},           {crash, SIGILL, FATAL},       {freeze, SIGPWR, 0}};
+  } actions[] = {{interrupt, SIGUSR1, SA_RESTART},
+                 {end_with_trace, SIGUSR2, 0},
+                 {note_termination, SIGTERM, SA_RESTART},
+                 {note_termination, SIGINT, SA_RESTART},
+                 {ignore, SIGHUP, SA_RESTART},
+                 {ignore, SIGPIPE, SA_RESTART},
+                 {crash, SIGSEGV, FATAL},
+                 {crash, SIGBUS, FATAL},
+                 {crash, SIGABRT, FATAL},
+                 {crash, SIGFPE, FATAL},
+                 {crash, SIGILL, FATAL},
+                 {freeze, SIGPWR, 0}};
   sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
   for (size_t i = 0; i < sizeof actions / sizeof *actions; i++) {
     struct sigaction action = {.sa_handler = actions[i].handler, .sa_flags = actions[i].flags};
@@ -111,9 +125,21 @@ static void *watch(void *timer) {
     if (left <= 0 || ppoll(&supervisor, 1, &pause, NULL) > 0) break;
   }
   /* Otherwise the handler could see its program die, and report an outcome in the meantime. */
-  tgkill(getpid(), getpid(), SIGPWR);
+  syscall(SYS_tgkill, getpid(), getpid(), SIGPWR);
   mq_guard_kill();
   return NULL;
+}
+
+static void *do_nothing(void *unused) {
+  return unused;
+}
+
+/* Under a limit on processes, runners must not take the last. The supervisor needs a thread to
+ * reconnect, and would lose its lease without one. */
+static int check_for_spare_process(void) {
+  pthread_t spare;
+  int problem = mq_start_thread(&spare, do_nothing, NULL);
+  return problem ? problem : pthread_join(spare, NULL);
 }
 
 bool mq_guard_start(mq_guard *guard) {
@@ -121,6 +147,8 @@ bool mq_guard_start(mq_guard *guard) {
   handle_signals();
   struct sigevent fatal = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
   timer_t timer = NULL;
-  return timer_create(CLOCK_BOOTTIME, &fatal, &timer) == 0 &&
-         mq_start_thread(NULL, watch, timer) == 0;
+  if (timer_create(CLOCK_BOOTTIME, &fatal, &timer) != 0) return false;
+  int problem = mq_start_thread(NULL, watch, timer);
+  errno = problem ? problem : check_for_spare_process();
+  return errno == 0;
 }

@@ -16,7 +16,7 @@ typedef struct {
 } mq_guard;
 
 /* Once in a process. The guard and its control block must last until the exit. Returns false on
- * failure. */
+ * failure, with errno set. */
 bool mq_guard_start(mq_guard *guard);
 
 /* Writes the thread's stack to the control block. Allocates nothing. */

@@ -1,7 +1,7 @@
 #include "host/runner/heap.h"
 #include "base/clock.h"
+#include "base/libc.h"
 
-#include <malloc.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

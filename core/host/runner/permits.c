@@ -1,20 +1,25 @@
 #include "host/runner/permits.h"
 #include "base/clock.h"
+#include "base/list.h"
 #include "base/thread.h"
 #include "binding/connection.h"
 #include "binding/module.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/queue.h>
 #include <unistd.h>
 
 #define PERMIT "moonq.permit"
 
-enum { TURN = 0, NO_PERMIT = 0, UNCAPPED = -1 };
+enum { BATON = 0, NO_PERMIT = 0, UNCAPPED = -1 };
 
 /* Seconds that a connection may be idle; and, while somebody waits, how long it may be in use. */
-static const double IDLE_TIME = 1, BUSY_TIME = 0.5, TICK = 0.02;
+static const double IDLE_TIME = 1, BUSY_TIME = 0.5;
+
+/* Seconds between looks at those. Without a cap, somebody waits only if the server is full, and
+ * tries again no sooner than the slow tick. The quick one took a twentieth of a busy runner's time.
+ */
+static const double TICK = 0.02, SLOW_TICK = 0.1;
 
 typedef struct permit {
   struct permits *all;
@@ -32,7 +37,7 @@ typedef struct permits {
   pthread_cond_t has_some;
   bool has_thread;
   bool is_contended; /* as of the thread's last look */
-  const permit *turn_holder;
+  const permit *baton_holder;
   LIST_HEAD(, permit) held;
 } permits;
 
@@ -49,8 +54,9 @@ static bool set_lock(int byte, short type) {
 }
 
 static bool somebody_waits(const permits *all) {
-  struct flock turn = {.l_type = F_WRLCK, .l_start = TURN, .l_len = 1};
-  return all->turn_holder || (fcntl(MQ_PERMITS_FD, F_GETLK, &turn) == 0 && turn.l_type != F_UNLCK);
+  struct flock baton = {.l_type = F_WRLCK, .l_start = BATON, .l_len = 1};
+  return all->baton_holder ||
+         (fcntl(MQ_PERMITS_FD, F_GETLK, &baton) == 0 && baton.l_type != F_UNLCK);
 }
 
 /* The kernel would grant a process a lock that it has already, so those are passed over. */
@@ -73,7 +79,7 @@ static void give_up(permit *self) {
 
 static void *close_idle(void *argument) {
   permits *all = argument;
-  for (struct timespec tick = mq_timespec(TICK);; nanosleep(&tick, NULL)) {
+  for (struct timespec tick;; nanosleep(&tick, NULL)) {
     pthread_mutex_lock(&all->mutex);
     while (LIST_EMPTY(&all->held)) pthread_cond_wait(&all->has_some, &all->mutex);
     all->is_contended = somebody_waits(all);
@@ -82,6 +88,7 @@ static void *close_idle(void *argument) {
       next = LIST_NEXT(each, link);
       if (each->parked_at < parked_before) give_up(each);
     }
+    tick = mq_timespec(all->count || all->is_contended ? TICK : SLOW_TICK);
     pthread_mutex_unlock(&all->mutex);
   }
   return NULL;
@@ -99,11 +106,11 @@ static int unlock(lua_State *L, permit *self, bool answer) {
   return 1;
 }
 
-/* Returns whether it has a permit. While anybody has the turn, nobody else gets one. */
+/* Returns whether it has a permit. While anybody has the baton, nobody else gets one. */
 static int acquire(lua_State *L) {
   permit *self = lock(L);
   permits *all = self->all;
-  if (self->byte == NO_PERMIT && (all->turn_holder == self || !somebody_waits(all))) {
+  if (self->byte == NO_PERMIT && (all->baton_holder == self || !somebody_waits(all))) {
     self->byte = lock_free_byte(all);
     self->acquired_at = mq_now();
     if (self->byte != NO_PERMIT) LIST_INSERT_HEAD(&all->held, self, link);
@@ -120,16 +127,16 @@ static int release(lua_State *L) {
   return unlock(L, self, true);
 }
 
-/* Returns whether it has the turn. */
-static int take_turn(lua_State *L) {
+/* Returns whether it has the baton. */
+static int take_baton(lua_State *L) {
   permit *self = lock(L);
-  if (!self->all->turn_holder && set_lock(TURN, F_WRLCK)) self->all->turn_holder = self;
-  return unlock(L, self, self->all->turn_holder == self);
+  if (!self->all->baton_holder && set_lock(BATON, F_WRLCK)) self->all->baton_holder = self;
+  return unlock(L, self, self->all->baton_holder == self);
 }
 
-static int end_turn(lua_State *L) {
+static int drop_baton(lua_State *L) {
   permit *self = lock(L);
-  if (self->all->turn_holder == self && set_lock(TURN, F_UNLCK)) self->all->turn_holder = NULL;
+  if (self->all->baton_holder == self && set_lock(BATON, F_UNLCK)) self->all->baton_holder = NULL;
   return unlock(L, self, true);
 }
 
@@ -163,8 +170,9 @@ static int new_permit(lua_State *L) {
 
 int mq_open_permits(lua_State *L) {
   static const luaL_Reg methods[] = {
-      {"acquire", acquire}, {"release", release}, {"take_turn", take_turn}, {"end_turn", end_turn},
-      {"park", park},       {"unpark", unpark},   {"__gc", release},        {NULL, NULL}};
+      {"acquire", acquire},       {"release", release}, {"take_baton", take_baton},
+      {"drop_baton", drop_baton}, {"park", park},       {"unpark", unpark},
+      {"__gc", release},          {NULL, NULL}};
   static permits all = {.mutex = PTHREAD_MUTEX_INITIALIZER, .has_some = PTHREAD_COND_INITIALIZER};
   all.count = (int)lseek(MQ_PERMITS_FD, 0, SEEK_END);
   mq_new_class(L, PERMIT, methods);

@@ -1,7 +1,7 @@
 /* Keeps a host's handlers to `--connections`, and closes the connections that they leave idle.
  *
  * The runners share a file, and a permit to be connected is a lock on one of its bytes, so that the
- * kernel frees those of a runner that dies. The lock on byte 0 is the turn: its holder is the next
+ * kernel frees those of a runner that dies. The lock on byte 0 is the baton: its holder is the next
  * to connect, and while there is one, the others give up their connections as soon as they can. */
 #pragma once
 

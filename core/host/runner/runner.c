@@ -1,6 +1,7 @@
 /* Its loop is in lua/moonq/internal/runner/. This is the module moonq.internal.channel for that. */
 #include "host/runner/runner.h"
 #include "base/clock.h"
+#include "base/libc.h"
 #include "binding/results.h"
 #include "host/channel/frame.h"
 #include "host/interpreter.h"
@@ -8,10 +9,10 @@
 #include "host/runner/heap.h"
 #include "host/runner/permits.h"
 #include "queue/outcome.h"
+#include "trace/context.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <malloc.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -21,9 +22,10 @@ enum { READ_SIZE = 64 << 10, MEASURE_AFTER_BYTES = 4 << 20 };
 static const double WAKE_INTERVAL = 0.005, MEASURE_INTERVAL = 0.01;
 
 static const char *const frame_names[] = {
-    "inspect", "serve", "share",    "task",   "slots",   "stop",  "quit",    "outcome",
-    "settle",  "log",   "progress", "excuse", "backoff", "freed", "refused", "ready",
-    "grown",   "type",  "batches",  "loaded", "broken",  NULL};
+    "inspect", "serve",   "share",   "task",     "slots",    "flushed", "stepped", "stop",
+    "quit",    "outcome", "settle",  "log",      "progress", "emit",    "flush",   "step",
+    "excuse",  "began",   "span",    "span_end", "backoff",  "freed",   "refused", "ready",
+    "grown",   "type",    "batches", "loaded",   "broken",   NULL};
 
 typedef struct {
   mq_guard guard;
@@ -95,12 +97,16 @@ static bool next_frame(runner *self, mq_frame *frame, bool waits) {
   return true;
 }
 
-static bool pass_gate(runner *self, uint64_t ticket) {
-  atomic_store_explicit(&self->control->running_since, mq_now(), memory_order_relaxed);
+static bool pass_gate(runner *self, const mq_frame *task) {
+  uint64_t ticket = task->ticket;
+  double now = mq_now();
+  atomic_store_explicit(&self->control->running_since, now, memory_order_relaxed);
   if (!atomic_compare_exchange_strong(&self->control->gate, &(uint64_t){ticket}, ticket + 1))
     return false;
   atomic_store_explicit(&self->control->running, ticket, memory_order_release);
   self->running++;
+  if (task->parts[2].data)
+    post(self, &(mq_frame){.kind = MQ_FRAME_BEGAN, .ticket = ticket, .numbers = {now}}, now);
   return true;
 }
 
@@ -118,6 +124,17 @@ static void push_batch(lua_State *L, mq_slice records, mq_slice tokens) {
   }
 }
 
+/* Gives the task or the batch on top of the stack its span's context, if it has a span. */
+static void set_context(lua_State *L, mq_slice traceparent, mq_slice meta) {
+  if (!traceparent.data) return;
+  lua_pushlstring(L, traceparent.data, traceparent.length);
+  lua_setfield(L, -2, "_traceparent");
+  mq_slice state = mq_tracestate_read(meta);
+  if (!state.data) return;
+  lua_pushlstring(L, state.data, state.length);
+  lua_setfield(L, -2, "_tracestate");
+}
+
 static int push_frame(lua_State *L, mq_frame frame) {
   lua_pushstring(L, frame_names[frame.kind]);
   lua_pushinteger(L, (lua_Integer)frame.ticket);
@@ -126,9 +143,11 @@ static int push_frame(lua_State *L, mq_frame frame) {
     push_batch(L, frame.parts[0], frame.parts[1]);
     lua_pushboolean(L, frame.integer != 0);
     lua_setfield(L, -2, "is_rerun");
+    set_context(L, frame.parts[2], (mq_slice){0});
     lua_pushnil(L);
   } else if (frame.kind == MQ_FRAME_TASK && mq_task_row_read(frame.parts, &task)) {
     mq_push_task(L, &task);
+    set_context(L, frame.parts[2], task.meta);
     lua_pushinteger(L, frame.integer);
   } else {
     for (int i = 0; i < 2; i++) lua_pushlstring(L, frame.parts[i].data, frame.parts[i].length);
@@ -143,7 +162,7 @@ static int receive(lua_State *L) {
   mq_frame frame;
   do {
     if (!next_frame(self, &frame, lua_toboolean(L, 1))) return 0;
-  } while (frame.kind == MQ_FRAME_TASK && !pass_gate(self, frame.ticket));
+  } while (frame.kind == MQ_FRAME_TASK && !pass_gate(self, &frame));
   self->guard.is_shared |= frame.kind == MQ_FRAME_SHARE;
   return push_frame(L, frame);
 }
@@ -152,7 +171,7 @@ static int receive(lua_State *L) {
 static int dequeue(lua_State *L) {
   runner *self = runner_of(L);
   for (mq_frame frame; next_queued(self, &frame);)
-    if (pass_gate(self, frame.ticket)) return push_frame(L, frame);
+    if (pass_gate(self, &frame)) return push_frame(L, frame);
   return 0;
 }
 
@@ -197,6 +216,34 @@ static int settle(lua_State *L) {
                     .integer = luaL_checkoption(L, 2, NULL, mq_verdict_names)};
   read_fields(L, 3, &frame);
   post(runner_of(L), &frame, mq_now());
+  return 0;
+}
+
+/* Has the supervisor read what was sent, for a task that is going to wait for the answer. */
+static int wake(lua_State *L) {
+  runner *self = runner_of(L);
+  if (self->has_news) wake_supervisor(self);
+  return 0;
+}
+
+/* take_answer(kind, ticket) returns the first part of that frame if it has come, for code that
+ * can't leave it to `receive`. The other frames stay in the inbox. */
+static int take_answer(lua_State *L) {
+  runner *self = runner_of(L);
+  mq_frame_kind kind = luaL_checkoption(L, 1, NULL, frame_names);
+  uint64_t ticket = (uint64_t)luaL_checkinteger(L, 2);
+  mq_buffer *inbox = &self->inbox.bytes;
+  fill_inbox(self, false);
+  mq_slice rest = {inbox->data + self->inbox.taken, inbox->length - self->inbox.taken};
+  mq_frame frame;
+  for (size_t start = self->inbox.taken; mq_frame_read(&rest, &frame) == MQ_FRAME_WHOLE;
+       start = inbox->length - rest.length) {
+    if (frame.kind != kind || frame.ticket != ticket) continue;
+    lua_pushlstring(L, frame.parts[0].data, frame.parts[0].length);
+    memmove(inbox->data + start, rest.data, rest.length);
+    inbox->length = start + rest.length;
+    return 1;
+  }
   return 0;
 }
 
@@ -281,6 +328,31 @@ static int has_grown(lua_State *L) {
   return 1;
 }
 
+/* shutdown() gives whether the host is shutting down, and when the runner itself was last told to.
+ */
+static int shutdown_state(lua_State *L) {
+  const mq_control *control = runner_of(L)->control;
+  lua_pushboolean(L, control->is_stopping);
+  lua_pushnumber(L, control->terminated_at);
+  return 2;
+}
+
+/* set_stuck(is_stuck) says whether all of its programs are waiting for a process. */
+static int set_stuck(lua_State *L) {
+  runner *self = runner_of(L);
+  bool is_stuck = lua_toboolean(L, 1);
+  if (is_stuck == (self->control->stuck_since > 0)) return 0;
+  self->control->stuck_since = is_stuck ? mq_now() : 0;
+  wake_supervisor(self);
+  return 0;
+}
+
+/* change_directory(path) returns as os.remove does. */
+static int change_directory(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  return luaL_fileresult(L, chdir(path) == 0, path);
+}
+
 /* os.exit, but it first says where it was called. */
 static int exit_with_trace(lua_State *L) {
   mq_guard *guard = &runner_of(L)->guard;
@@ -303,7 +375,12 @@ static int open_channel(lua_State *L) {
                                        {"has_grown", has_grown},
                                        {"exit", exit_with_trace},
                                        {"settle", settle},
+                                       {"wake", wake},
+                                       {"take_answer", take_answer},
                                        {"memory_taken", memory_taken},
+                                       {"shutdown", shutdown_state},
+                                       {"set_stuck", set_stuck},
+                                       {"change_directory", change_directory},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
   lua_pushinteger(L, MQ_SOCKET_FD);

@@ -16,6 +16,7 @@ void mq_handlers_release(mq_handlers *self) {
   for (int i = 0; i < self->count; i++) mq_buffer_free(&self->types[i].name);
   mq_buffer_free(&self->bundle);
   mq_buffer_free(&self->declarations);
+  mq_buffer_free(&self->origin);
   mq_buffer_free(&self->problem);
   free(self->types);
   free(self);
@@ -35,6 +36,7 @@ void mq_handlers_learn(mq_handlers *self, const mq_frame *frame) {
   } else if (frame->kind == MQ_FRAME_LOADED) {
     mq_buffer_set(&self->bundle, frame->parts[0]);
     mq_buffer_set(&self->declarations, frame->parts[1]);
+    mq_buffer_set(&self->origin, frame->parts[2]);
     if (self->types) qsort(self->types, (size_t)self->count, sizeof *self->types, compare_names);
     self->is_loaded = true;
   } else if (frame->kind == MQ_FRAME_BATCHES) {

@@ -22,6 +22,7 @@ typedef struct {
   mq_type *types; /* by name, once loaded */
   mq_buffer bundle;
   mq_buffer declarations;
+  mq_buffer origin;  /* the directory that was read, without links */
   bool is_loaded;    /* the inspector has reported on all of them */
   bool is_declared;  /* and the database has their declarations */
   mq_buffer problem; /* why one of those will never be so */

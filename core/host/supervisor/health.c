@@ -12,6 +12,16 @@ static void add_gauge(mq_buffer *out, const char *name, const char *help, int va
                   name, help, name, name, value);
 }
 
+static void add_spans(mq_buffer *out, const mq_exporter *exporter) {
+  mq_buffer_print(
+      out,
+      "# HELP moonq_host_spans_total Spans that the collector has taken, or never will.\n"
+      "# TYPE moonq_host_spans_total counter\n"
+      "moonq_host_spans_total{outcome=\"sent\"} %" PRIu64 "\n"
+      "moonq_host_spans_total{outcome=\"dropped\"} %" PRIu64 "\n",
+      exporter->sent, exporter->dropped);
+}
+
 static void add_metrics(mq_buffer *out, mq_health *self, bool is_serving) {
   add_gauge(out, "serving", "Whether it holds its lease and claims tasks.", is_serving);
   add_gauge(out, "slots", "How many tasks it may run at once.", self->slots);
@@ -28,6 +38,7 @@ static void add_metrics(mq_buffer *out, mq_health *self, bool is_serving) {
       mq_buffer_print(out, "moonq_host_attempts_total{outcome=\"%s\"} %" PRIu64 "\n",
                       mq_verdict_names[verdict], count);
   }
+  if (self->exporter) add_spans(out, self->exporter);
 }
 
 static enum MHD_Result answer(void *health, struct MHD_Connection *connection, const char *path,

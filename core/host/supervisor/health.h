@@ -4,12 +4,14 @@
 
 #include "host/httpd/socket.h"
 #include "queue/outcome.h"
+#include "trace/exporter.h"
 
 #include <stdatomic.h>
 
 typedef struct {
   struct MHD_Daemon *daemon;
   mq_web_socket socket;
+  const mq_exporter *exporter; /* NULL if tracing is off */
   _Atomic double serves_until; /* so a supervisor that hangs is soon seen to */
   _Atomic int slots;
   _Atomic int running;

@@ -107,12 +107,18 @@ void mq_log_end(mq_log *self, mq_slice message) {
   mq_buffer_add_text(&self->lines, self->is_json ? "}\n" : "\n");
 }
 
+void mq_log_trace(mq_log *self, const mq_task *task) {
+  if (task->trace_id[0])
+    mq_log_text(self, "trace_id", (mq_slice){task->trace_id, sizeof task->trace_id});
+}
+
 void mq_log_task(mq_log *self, mq_level level, const char *event, const mq_task *task) {
   char id[MQ_UUID_TEXT_SIZE];
   mq_log_begin(self, level, event);
   mq_log_text(self, "type", task->row.type);
   mq_log_text(self, "id", (mq_slice){mq_uuid_text(id, task->row.id), sizeof id - 1});
   mq_log_integer(self, "attempt", (uint64_t)task->row.attempt);
+  mq_log_trace(self, task);
   if (!task->row.meta.data) return;
   add_name(self, "meta");
   mq_buffer_add_escaped(&self->lines, task->row.meta, false); /* JSON stays JSON */
@@ -120,7 +126,8 @@ void mq_log_task(mq_log *self, mq_level level, const char *event, const mq_task 
 
 static const char *event_of(const mq_task *task) {
   mq_verdict verdict = task->outcome.verdict;
-  bool is_last = task->row.attempt >= task->row.max_attempts && verdict != MQ_COLLATERAL;
+  bool is_free = verdict == MQ_COLLATERAL || task->outcome.batch_limit;
+  bool is_last = task->row.attempt >= task->row.max_attempts && !is_free;
   if (task->outcome.is_fenced) return "discarded";
   if (mq_is_failure(verdict)) return is_last || verdict == MQ_FAIL ? "failed" : "retrying";
   if (verdict == MQ_AWAIT || verdict == MQ_SIGNAL) return "waiting";
@@ -135,9 +142,7 @@ void mq_log_outcome(mq_log *self, const mq_task *task) {
   if (outcome->is_fenced)
     message = mq_slice_of("it was cancelled or taken over, so this attempt changed nothing");
   mq_log_task(self, is_failure || outcome->is_fenced ? MQ_WARN : MQ_INFO, event_of(task), task);
-  mq_verdict kind = outcome->verdict == MQ_FAIL         ? MQ_ERROR
-                    : outcome->verdict == MQ_COLLATERAL ? MQ_CRASH
-                                                        : outcome->verdict;
+  mq_verdict kind = mq_failure_kind(outcome->verdict);
   if (is_failure) mq_log_text(self, "kind", mq_slice_of(mq_verdict_names[kind]));
   if (!isnan(task->took)) mq_log_seconds(self, "took", task->took);
   mq_log_end(self, message);

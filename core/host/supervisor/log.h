@@ -41,6 +41,9 @@ void mq_log_integer(mq_log *self, const char *name, uint64_t number);
 void mq_log_seconds(mq_log *self, const char *name, double seconds);
 void mq_log_end(mq_log *self, mq_slice message);
 
+/* Adds the id of the trace that a task or a batch ran in, if there is one. */
+void mq_log_trace(mq_log *self, const mq_task *task);
+
 /* Begins an event about a task. */
 void mq_log_task(mq_log *self, mq_level level, const char *event, const mq_task *task);
 

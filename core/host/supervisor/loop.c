@@ -3,15 +3,18 @@
  * Callbacks only change the state of their own part. Before the loop sleeps, `advance` carries news
  * between the database and the runners, and has each do what its state calls for and say when it
  * next needs to look. So no event can be missed or come too soon. */
+#include "base/libc.h"
 #include "host/runner/permits.h"
 #include "host/supervisor/database/database.h"
 #include "host/supervisor/health.h"
 #include "host/supervisor/runners/dispatch.h"
+#include "host/supervisor/runners/flushes.h"
 #include "host/supervisor/runners/reports.h"
+#include "host/supervisor/runners/steps.h"
 #include "host/supervisor/runners/watchdog.h"
+#include "host/supervisor/telemetry.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -64,6 +67,14 @@ static void accept_claimed(mq_host *self) {
   claimer->has_topped_up = false;
 }
 
+/* A claim that is on its way may be older than the hold, so this goes on until it has come. */
+static void give_back_held(mq_host *self) {
+  mq_buffer *held = &self->database.worker.held;
+  for (size_t at = 0; at < held->length; at += strlen(held->data + at) + 1)
+    mq_pool_give_back_type(&self->pool, mq_slice_of(held->data + at));
+  if (!self->database.claim_link.connection.busy) held->length = 0;
+}
+
 static void database_to_runners(mq_host *self) {
   mq_database *database = &self->database;
   mq_lease *lease = &database->lease;
@@ -75,19 +86,28 @@ static void database_to_runners(mq_host *self) {
   if (mq_database_problem(database)) fail(self, mq_database_problem(database));
   if (database->claimer.is_drained) stop(self, "nothing is due or running");
   accept_claimed(self);
+  give_back_held(self);
   mq_watchdog_cancel(&self->pool, mq_buffer_slice(&database->worker.to_stop));
   database->worker.to_stop.length = 0;
+  if (database->saver.has_answers) mq_steps_answer(&self->pool);
+  database->saver.has_answers = false;
 }
 
 static void runners_to_database(mq_host *self) {
   mq_pool *pool = &self->pool;
+  mq_emitter *emitter = &self->database.emitter;
   for (mq_task *task; (task = pool->ended.first);) {
     if (self->health.daemon) self->health.attempts[task->outcome.verdict]++;
+    emitter->is_awaited |= task->output.count > 0;
     mq_recorder_add(&self->database.recorder, task);
   }
   if (pool->has_freed) mq_claimer_wake(&self->database.claimer);
   self->database.recorder.has_progress |= pool->has_progress;
-  pool->has_freed = pool->has_progress = false;
+  emitter->has_output |= pool->has_output;
+  emitter->is_awaited |= pool->awaits_output;
+  if (pool->has_steps) mq_saver_note_offer(&self->database.saver, self->alarm.now);
+  pool->has_freed = pool->has_progress = pool->has_output = pool->awaits_output = false;
+  pool->has_steps = false;
 }
 
 /* Running tasks finish on the old code. The others are claimed again, for the new. */
@@ -95,7 +115,9 @@ static void adopt(mq_host *self, mq_handlers *handlers) {
   mq_pool *pool = &self->pool;
   mq_pool_give_back(pool);
   mq_pool_retire_all(pool);
-  if (pool->handlers) mq_log_say(&self->log, MQ_INFO, "reloaded", "%d handlers", handlers->count);
+  if (pool->handlers)
+    mq_log_say(&self->log, MQ_INFO, "reloaded", "%d handlers from %.*s", handlers->count,
+               (int)handlers->origin.length, handlers->origin.data);
   mq_handlers_release(pool->handlers);
   pool->handlers = mq_handlers_retain(handlers);
   mq_database_serve(&self->database, handlers);
@@ -126,8 +148,10 @@ static void wind_down(mq_host *self) {
   mq_pool *pool = &self->pool;
   mq_pool_give_back(pool);
   mq_pool_retire_all(pool);
-  for (mq_runner *runner = pool->runners; runner; runner = runner->next)
+  for (mq_runner *runner = pool->runners; runner; runner = runner->next) {
+    runner->process->control->is_stopping = true;
     if (runner->is_inspector) mq_runner_kill(runner);
+  }
   if (mq_is_due(&self->alarm, self->grace_ends) && mq_pool_count(pool).running)
     mq_watchdog_stop_all(pool, MQ_RELEASE);
 }
@@ -145,6 +169,7 @@ static void advance(mq_host *self) {
   mq_watchdog_advance(pool);
   if (mq_database_is_serving(&self->database)) mq_dispatch_advance(pool);
   mq_watchdog_schedule(pool);
+  mq_flushes_advance(pool);
   runners_to_database(self);
 
   mq_pool_counts counts = mq_pool_count(pool);
@@ -190,6 +215,7 @@ static void before_sleep(uv_prepare_t *prepare) {
   mq_host *self = prepare->data;
   advance(self);
   if (has_finished(self)) uv_stop(&self->loop);
+  mq_telemetry_advance(self->settings, &self->log);
   mq_log_flush(&self->log);
   uv_update_time(&self->loop);
   uv_timer_start(&self->timer, on_timer,
@@ -224,6 +250,7 @@ static void start_handles(mq_host *self) {
 static void start_health(mq_host *self) {
   const char *host = self->settings->health_host;
   const char *port = self->settings->health_port;
+  self->health.exporter = mq_telemetry_exporter(self->settings);
   const char *problem = mq_health_start(&self->health, host, port);
   self->health.slots = self->settings->concurrency;
   if (problem) {
@@ -276,10 +303,12 @@ static void run(mq_host *self) {
                          .permits = permits,
                          .lease_margin = self->database.lease.margin};
   start_handles(self);
+  mq_telemetry_start(self->settings, &self->log);
   self->wants_reload = true;
   if (self->settings->health_host) start_health(self);
   uv_run(&self->loop, UV_RUN_DEFAULT);
   mq_health_stop(&self->health);
+  mq_telemetry_stop(self->settings, &self->log);
   finish(self);
 }
 
@@ -298,6 +327,7 @@ int mq_supervise(const mq_settings *settings) {
   mallopt(M_MMAP_THRESHOLD, 2 << 20);
   mallopt(M_TRIM_THRESHOLD, 4 << 20);
   (void)signal(SIGPIPE, SIG_IGN);
+  unsetenv("MOONQ_WEB_TOKEN"); /* or the programs of os.execute would get it */
   mq_host *self = mq_allocate(sizeof *self);
   self->settings = settings;
   self->exit_code = !mq_log_open(&self->log, settings->logs_json);

@@ -9,6 +9,7 @@ typedef struct {
   const char *database;
   const char *listen_database;
   const char *directory;
+  const char *home;        /* the working directory as the shell named it, links and all; or NULL */
   const char *health_host; /* NULL without --health */
   const char *health_port;
   mq_slice queues; /* a binary array, or null for all */
@@ -19,6 +20,8 @@ typedef struct {
   double poll;
   bool drain;
   bool logs_json;
+  struct mq_tracer *tracer;     /* NULL if tracing is off */
+  const char *tracing_warnings; /* about its variables, or NULL */
 } mq_settings;
 
 /* Runs until it is stopped, and returns the exit code. The settings stay the caller's. */

@@ -1,6 +1,7 @@
 // node peers.mjs PEER JOB OPTIONS: measures a peer in the empty database at $DATABASE_URL, and
-// prints the figures as JSON. Both peers batch. Node's own start-up is never timed, and neither
-// peer is asked to store a result or to write a log.
+// prints the figures as JSON. Both queues batch, and neither is asked to store a result. Node's own
+// start-up is never timed, and no peer writes a log.
+import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -66,6 +67,37 @@ async function openPgBoss() {
   };
 }
 
+// Without a key for its Conductor, and with OTLP off, DBOS connects to nothing but the database.
+async function openDbos() {
+  const { DBOS } = await import("@dbos-inc/dbos-sdk");
+  const quiet = { enableOTLP: false, tracingEnabled: false, logLevel: "error" };
+  const database = { systemDatabaseUrl: connectionString, systemDatabasePoolSize: 20 };
+  DBOS.setConfig({ name: "bench", ...quiet, ...database });
+  const register = (name, workflow) => DBOS.registerWorkflow(workflow, { name });
+  const peer = { onStart() {}, onEnd() {} };
+  const child = register("child", async () => 1);
+  peer.awaitChildren = register("parent", async (count) => {
+    let sum = 0;
+    for (let n = 1; n <= count; n++) sum += await (await DBOS.startWorkflow(child)()).getResult();
+    return sum;
+  });
+  peer.runSteps = register("stepping", async (steps) => {
+    peer.onStart();
+    let sum = 0;
+    for (let n = 1; n <= steps; n++) sum += await DBOS.runStep(async () => 1, { name: `step ${n}` });
+    peer.onEnd();
+    return sum;
+  });
+  await DBOS.launch();
+  await DBOS.registerQueue("plain", { workerConcurrency: 0, minPollingIntervalMs: 10 });
+  return Object.assign(peer, {
+    add: (steps) => DBOS.startWorkflow(peer.runSteps, { queueName: "plain" })(steps),
+    work: (workerConcurrency) =>
+      DBOS.registerQueue("plain", { workerConcurrency, minPollingIntervalMs: 10 }),
+    isBusy: () => isAny("dbos.workflow_status where status in ('ENQUEUED', 'PENDING')"),
+  });
+}
+
 async function holdSnapshot() {
   const holder = new pg.Client({ connectionString });
   await holder.connect();
@@ -89,6 +121,14 @@ async function bytes() {
 
 const rate = (count, from, to) => ({ per_second: count / ((to - from) / 1000) });
 const ownPss = () => readFileSync("/proc/self/smaps_rollup", "utf8").match(/Pss: +(\d+)/)[1] / 1024;
+
+// The rate of a workflow that adds up `count` ones.
+async function timeWorkflow(workflow, count) {
+  await db.query("checkpoint");
+  const startedAt = performance.now();
+  assert.equal(await workflow(count), count);
+  return rate(count, startedAt, performance.now());
+}
 
 const jobs = {
   migrate: () => ({}),
@@ -130,12 +170,40 @@ const jobs = {
     return {};
   },
 
+  // Runs jobs until its input ends.
+  async work(peer) {
+    await peer.work(24, () => {});
+    console.log("ready");
+    for await (const _ of process.stdin);
+    return {};
+  },
+
   async bulk(peer, { count }) {
     await db.query("checkpoint");
     const startedAt = performance.now();
     await peer.addMany({ count });
     return rate(count, startedAt, performance.now());
   },
+
+  async manyWorkflows(peer, { count, steps }) {
+    const { promise: allRan, resolve } = Promise.withResolvers();
+    let startedAt;
+    let left = count;
+    peer.onStart = () => (startedAt ??= performance.now());
+    peer.onEnd = () => --left === 0 && resolve();
+    await Promise.all(Array.from({ length: count }, () => peer.add(steps)));
+    await db.query("vacuum analyze");
+    await db.query("checkpoint");
+    assert.equal(startedAt, undefined, "a workflow started before they were all enqueued");
+    await peer.work(100);
+    await allRan;
+    const figures = rate(count * steps, startedAt, await committedAt(peer));
+    assert(!(await isAny("dbos.workflow_status where status <> 'SUCCESS'")));
+    return figures;
+  },
+
+  longWorkflow: (peer, { count }) => timeWorkflow(peer.runSteps, count),
+  children: (peer, { count }) => timeWorkflow(peer.awaitChildren, count),
 
   async idle(peer) {
     await peer.work(24, () => {});
@@ -148,6 +216,6 @@ const jobs = {
 
 const [name, job, options] = process.argv.slice(2);
 await db.connect();
-const peer = await { graphile: openGraphile, "pg-boss": openPgBoss }[name]();
+const peer = await { graphile: openGraphile, "pg-boss": openPgBoss, dbos: openDbos }[name]();
 console.log(JSON.stringify(await jobs[job](peer, JSON.parse(options))));
 process.exit(0);

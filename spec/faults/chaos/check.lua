@@ -1,9 +1,13 @@
 -- check(world) loads the diaries, prints each verdict, and returns how many passed and failed.
 local HOME = require("spec.faults.chaos.world").HOME
+local core = require "moonq.core"
 local scratch = require "spec.support.scratch"
 local uv = require "luv"
 
 local PATIENTLY = { timeout = 3600 } -- a long storm's evidence takes minutes to load
+
+-- The diaries are timed from `booted_at`, which is in seconds since 1970.
+local STORM = "create table storm as select timestamptz '%s' as ended_at, %f as booted_at"
 
 local SUMMARY = [[
   select format('%s tasks ran %s times, and %s were rolled back; failed attempts: %s',
@@ -30,7 +34,8 @@ end
 
 local function load_evidence(world)
   local entries = read_diaries(world.env.CHAOS_DIARY):gsub("\\", "\\\\") -- for COPY
-  world.db:psql(("create table storm as select timestamptz '%s' ended_at"):format(world.ended_at))
+  local seconds, microseconds = uv.gettimeofday()
+  world.db:psql(STORM:format(world.ended_at, seconds + microseconds / 1e6 - core.now()))
   world.db:psql("create unlogged table diary (entry jsonb)")
   world.db:psql("copy diary from stdin;\n" .. entries .. "\\.\n", PATIENTLY)
   world:ask(LEDGER, world.shop:ledger())

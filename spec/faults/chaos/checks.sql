@@ -4,11 +4,13 @@
 select missing from unnest(array[
   'plain', 'transactional', 'cooperative', 'serial', 'limited', 'paced', 'workflow', 'child',
   'batched', 'program', 'fair', 'weighted', 'tick', 'committed', 'rolled back', 'lost', 'error',
-  'order.refund'
+  'order.refund', 'rationed', 'saga_undo', 'a calm outcome', 'a paced start', 'a rationed start'
 ]) missing
 except (
   select type from runs union select event from notes union select kind from moonq.failures
-  union select type from moonq.tasks where type ~ '^order' and status = 'done'
+  union select type from moonq.tasks where type ~ '^order|^saga' and status = 'done'
+  union select 'a calm outcome' from calm_waits
+  union select format('a %s start', type) from paced_starts
 );
 
 -- CHECK no committed task was lost
@@ -21,7 +23,7 @@ union (select task from notes where event = 'rolled back' intersect select task 
 
 -- CHECK no task is stuck or failed
 select id, type, status, attempt, _wait, error from moonq.tasks, storm
-where status <> 'done' and type <> 'order'
+where status <> 'done' and type not in ('order', 'saga')
   and not (type = 'tick' and coalesce(_scheduled_at, run_at) > ended_at);
 
 -- CHECK no two attempts of a task overlapped
@@ -32,7 +34,7 @@ select * from (
 
 -- CHECK every result is that of its task's last attempt
 select id, t.type, result, run from moonq.tasks t left join last_runs on task = id
-where status = 'done' and t.type !~ '^order'
+where status = 'done' and t.type !~ '^order|^saga'
   and (returned and (result ->> 'run')::bigint = run) is not true;
 
 -- CHECK transactional effects happened exactly once
@@ -60,6 +62,21 @@ full join ledger using (number), lateral (select (fate = 'done')::int) o (due)
 where most_charges > 1 or (status, 1 - units, coalesce(charges, 0), coalesce(shipments, 0))
   is distinct from (fate, due, due, due);
 
+-- CHECK each large workflow failed, and had every step undone once
+select s.task, status, steps, count(name) as undone
+from sagas s join moonq.tasks on id = s.task left join effects using (task)
+group by s.task, status, steps
+having status <> 'error' or count(name) <> steps or count(distinct name) <> steps;
+
+-- CHECK no outcome waited long for another
+select * from calm_waits where seconds > 5;
+
+-- CHECK no program's task paid for a shutdown, or for a lack of processes or descriptors
+-- Only a program's start can wait. If `setsid` then can't fork, that is the program's own failure.
+select task_id, kind, message from moonq.failures
+where message ~ 'cannot run|^(setsid|\S*lua\S*) (exited|was killed by signal 15)'
+  and message !~ 'setsid: fork: ';
+
 -- CHECK each child was spawned once
 select payload from runs where type = 'child' group by payload having count(distinct task) > 1;
 
@@ -81,8 +98,14 @@ select * from crowds where in_all > 3 or of_tenant > 2;
 -- CHECK no rate limit was exceeded
 select * from (
   select not_after, count(*) over four as claims, not_after - min(not_before) over four as span
-  from paced_claims window four as (order by not_after rows 3 preceding)
+  from paced_starts where type = 'paced' window four as (order by not_after rows 3 preceding)
 ) c where claims = 4 and span < interval '50 ms';
+
+-- CHECK a rate counted every run of a batch that was split
+select * from (
+  select not_after, count(*) over nine as starts, not_after - min(not_before) over nine as span
+  from paced_starts where type = 'rationed' window nine as (order by not_after rows 8 preceding)
+) s where starts = 9 and span < interval '100 ms';
 
 -- CHECK fair tenants got shares by weight
 -- Both tenants of a burst have a backlog for its first 160 claims, of which 120 are due to one.

@@ -27,4 +27,19 @@ select task, at, sum(change) over (order by at, change) as in_all,
   sum(change) over (partition by key order by at, change) as of_tenant
 from runs, lateral (values (began, 1), (seen, -1)) edge (at, change) where type = 'limited';
 
+-- Each time that a handler under a rate was given a task, with the claim that counted it. A claim
+-- whose task never started is refunded, and so is left out.
+create unlogged table paced_starts as select c.* from notes n
+join paced_claims c on c.task = n.task and c.token = (n.payload ->> 'token')::bigint
+where n.event = 'given';
+
+-- How long each outcome waited to be written, as far as that fell into a spell without faults.
+create unlogged table calm_waits as
+select r.task, r.type,
+  least(extract(epoch from t.finished_at) - booted_at, calm.at) - r.seen as seconds
+from storm, notes calm
+join last_runs r on r.began > (calm.payload ->> 'since')::float8 and r.seen < calm.at
+join moonq.tasks t on t.id = r.task
+where calm.event = 'calm' and r.returned;
+
 analyze;

@@ -1,6 +1,9 @@
 -- The faults. Each gets the world, a host's seat in it, and a chance from 0 to 1, which is all the
 -- luck that it may use: so a seed gives the same faults however the timing falls.
 local LEASE = require("spec.faults.chaos.world").LEASE
+local confined = require "spec.support.confined"
+local core = require "moonq.core"
+local diary = require "spec.faults.chaos.handlers._diary"
 local process = require "spec.support.process"
 
 local KILLED = 128 + 9
@@ -8,9 +11,19 @@ local KILLED = 128 + 9
 local BAIT = [[
   with bait as (
     insert into moonq.tasks (type, payload, priority)
-    select unnest(array['transactional', 'plain']), '{"n": 1}', 2 from generate_series(1, 20)
+    select unnest($1::text[]), $2, 2 from generate_series(1, $3)
     returning id, type
   ) insert into promised select id, type from bait]]
+
+local SAGA = [[
+  insert into sagas
+  select moonq.enqueue(
+    'saga', jsonb_build_object('steps', $1::int, 'items', jsonb_agg(md5(n::text))), priority => 2
+  ), $1
+  from generate_series(1, 20 * $1) n
+  returning task]]
+
+local HAS_FAILED = "select from moonq.tasks where id = $1 and status = 'error'"
 
 -- Written for the indexes: with IN or LIMIT, it would read the whole of a long storm's table.
 local NOT_TAKEN_OVER = [[
@@ -22,6 +35,15 @@ local TERMINATE = [[
   where backend_type = 'client backend' and pid <> pg_backend_pid() and pid % 3 = $1::int]]
 
 local LOCK = "set lock_timeout = '3s'; begin; lock moonq.tasks; select pg_sleep(%f); commit;\n"
+
+-- Gives a fault something to strike.
+local function bait(world, types, payload, count)
+  world:ask(BAIT, types, payload, count)
+end
+
+local function bait_commits(world)
+  bait(world, { "transactional", "plain" }, { n = 1 }, 20)
+end
 
 local function signal(worker, name)
   return worker:running() and process.kill(worker.pid, name)
@@ -64,7 +86,7 @@ local function catch_commit(world, seat)
   local before = seat.link:held()
   seat.link:hold("moonq%._commit")
   for _ = 1, 200 do
-    world:ask(BAIT)
+    bait_commits(world)
     if world:pass(0.3, function()
       return seat.link:held() > before
     end) then
@@ -88,13 +110,92 @@ local function lock_table(world, _, chance)
   world:later(seconds, function() end)
 end
 
--- Each needs a copy of the database, so it happens the 1st, 4th, 16th... time that it is dealt.
+-- Makes a costly fault happen only the 1st, 4th, 16th... time that it is dealt.
+local function seldom(strike)
+  local dealt, due = 0, 1
+  return function(world)
+    dealt = dealt + 1
+    if dealt >= due then
+      due = 4 * dealt
+      let_faults_pass(world)
+      strike(world)
+    end
+  end
+end
+
 local function fail_over(world)
-  world.failovers_dealt = (world.failovers_dealt or 0) + 1
-  if world.failovers_dealt >= (world.next_failover or 1) then
-    world.next_failover = 4 * world.failovers_dealt
+  world:fail_over()
+end
+
+-- No other fault strikes meanwhile, so every outcome of this spell should be written promptly.
+local function fail_large_workflow(world)
+  local since = core.now()
+  local saga = world:ask(SAGA, math.min(world.size // 10, 1000)).task
+  repeat
+    bait(world, { "plain" }, { n = 1 }, 8)
+    world:pass(0.2)
+  until world:ask(HAS_FAILED, saga) or core.now() > since + 120
+  diary.note { event = "calm", payload = { since = since } }
+end
+
+-- Waits until some host is running a program. Returns its seat, the runner and the reaper.
+local function catch_program(world)
+  let_faults_pass(world)
+  local function find_reaper()
+    for _, seat in ipairs(world.seats) do
+      for _, runner in ipairs(seat.host:running() and seat.host:children() or {}) do
+        local reaper = process.children(runner)[1]
+        if reaper and #process.tree(reaper) > 2 then
+          return { seat, runner, reaper }
+        end
+      end
+    end
+  end
+  for _ = 1, 60 do
+    bait(world, { "program" }, { n = 1, seconds = 1 }, 2)
+    local found = world:pass(1, find_reaper)
+    if found then
+      return table.unpack(found)
+    end
+  end
+  error("no host ever ran a program")
+end
+
+local function shut_down(_, seat)
+  seat.host.may_exit_with[0] = true
+  signal(seat.host, "TERM")
+end
+
+local function terminate_all(world)
+  local host = catch_program(world).host
+  host.may_exit_with[0] = true
+  for _, pid in ipairs(process.tree(host.pid)) do
+    process.kill(pid, "TERM")
+  end
+end
+
+-- As the kernel does when memory runs out.
+local function kill_with_reaper(world)
+  local _, runner, reaper = catch_program(world)
+  process.kill_together { runner, reaper }
+end
+
+-- The seat's next host has few of these, and lasts until another fault ends it.
+local function confine(resource, count)
+  return function(world, seat)
+    seat.confinement = confined[resource](count)
+    if not seat.confinement then
+      return print(("          this machine can't limit %s"):format(resource))
+    end
+    local old = seat.host
+    shut_down(world, seat)
     let_faults_pass(world)
-    world:fail_over()
+    world:pass(10, function()
+      return seat.host ~= old and seat.host.stderr:find(" started ")
+    end)
+    seat.confinement = nil
+    bait(world, { "program", "shared_program" }, { n = 1, seconds = 0.3 }, 16)
+    world:pass(0.5)
   end
 end
 
@@ -106,7 +207,7 @@ local function deliver_stale_writes(world, seat, chance)
   for _, request in ipairs { "complete", "settle", "progress", "save_step", "spawn" } do
     seat.link:hold("moonq%._" .. request)
   end
-  world:ask(BAIT)
+  bait_commits(world)
   world:pass(0.1)
   local lease = world:ask("select id from moonq._workers where name like $1", "%:" .. seat.host.pid)
   kill(world, seat)
@@ -120,13 +221,12 @@ end
 
 return {
   { "host killed", kill },
-  {
-    "host shut down",
-    function(_, seat)
-      seat.host.may_exit_with[0] = true
-      signal(seat.host, "TERM")
-    end,
-  },
+  { "host shut down", shut_down },
+  { "SIGTERM to every process", terminate_all },
+  { "runner and reaper killed", kill_with_reaper },
+  { "few processes", confine("processes", 20) },
+  { "few descriptors", confine("descriptors", 36) },
+  { "large workflow, if due", seldom(fail_large_workflow) },
   {
     "supervisor frozen",
     function(world, seat, chance)
@@ -194,6 +294,6 @@ return {
       end)
     end,
   },
-  { "failover, if due", fail_over },
+  { "failover, if due", seldom(fail_over) },
   { "stale writes delivered", deliver_stale_writes },
 }

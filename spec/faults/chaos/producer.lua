@@ -1,6 +1,6 @@
 -- An application that enqueues all through the storm: producer.lua NUMBER SEED TASKS SECONDS.
 -- It commits about TASKS tasks in SECONDS, rolls some more back, and notes what it was told.
--- Now and then it adds a burst for two new tenants.
+-- Now and then it adds a burst for two new tenants, and one for batches under a rate.
 local core = require "moonq.core"
 local diary = require "spec.faults.chaos.handlers._diary"
 local errors = require "moonq.internal.util.errors"
@@ -47,6 +47,11 @@ local BURST = [[
     insert into moonq.tasks (type, limit_key, payload)
     select 'weighted', side || ' ' || $1, jsonb_build_object('burst', $1::text, 'side', side)
     from (values ('light', 120), ('heavy', 160)) sides (side, size), generate_series(1, size)
+    returning id, type
+  ) insert into promised select id, type from burst]]
+local RATIONED = [[
+  with burst as (
+    insert into moonq.tasks (type) select 'rationed' from generate_series(1, 32)
     returning id, type
   ) insert into promised select id, type from burst]]
 local BATCHES_A_BURST = 40
@@ -131,6 +136,7 @@ local function enqueue_burst(tx)
   local name = ("%d.%d"):format(NUMBER, count)
   tx:query("select moonq.set_weight('heavy ' || $1, 3)", name)
   tx:query(BURST, name)
+  tx:query(RATIONED)
 end
 
 math.randomseed(SEED, NUMBER)

@@ -8,8 +8,11 @@ local HOME = require("spec.faults.chaos.world").HOME
 local PRODUCERS, TASKS_A_SECOND, LEAST_SECONDS = 2, 800, 8
 local STUCK_AFTER = 30
 
+-- Undos are enqueued a portion at a time, so those that are still to come count too.
 local UNFINISHED = [[
   select (select count(*) from moonq.tasks where status in ('pending', 'running', 'waiting'))
+    + (select count(*) from moonq._undoing join moonq._steps using (task_id)
+      where undo is not null and undo_id is null and forgotten = 0)
     + (select count(*) from moonq._schedules where next_at <= now()) as count, now()::text]]
 
 local function start_producers(world, seed, tasks)
@@ -64,6 +67,7 @@ end
 
 return function(world, seed, tasks)
   math.randomseed(seed)
+  world.size = tasks
   for _, seat in ipairs(world.seats) do
     seat.host:wait_for("started")
   end

@@ -8,18 +8,22 @@ create table stock (item text primary key, units bigint not null);
 create table orders (task uuid primary key, number bigint, producer integer, fate text, told bool);
 create index on orders (producer) where not told;
 create table ledger (number bigint, charges integer, shipments integer, most_charges integer);
+create table sagas (task uuid, steps integer);
 create table effects (task uuid, name text, detail jsonb);
 
 -- A rate limit counts claims, which a frozen host's handlers may follow only much later. So this
 -- records two moments between which each claim was made.
-create table paced_claims (not_before timestamptz, not_after timestamptz);
+create table paced_claims (
+  type text, task uuid, token bigint, not_before timestamptz, not_after timestamptz
+);
 create function note_claim() returns trigger language plpgsql as $$
 begin
-  insert into public.paced_claims values (statement_timestamp(), clock_timestamp());
+  insert into public.paced_claims
+  values (new.type, new.id, new._token, statement_timestamp(), clock_timestamp());
   return null;
 end $$;
 create trigger note_claim after update on moonq.tasks for each row
-when (new.type = 'paced' and new.status = 'running' and old.status <> 'running')
+when (new.type in ('paced', 'rationed') and new.status = 'running' and old.status <> 'running')
 execute function note_claim();
 
 -- Shares are of claims too.

@@ -35,7 +35,12 @@ local World = {}
 World.__index = World
 
 local function start_host(self, seat)
-  local flags = { { env = self.env }, "--poll", seat.is_pooled and 0.2 or 1, table.unpack(FLAGS) }
+  local flags = {
+    { env = self.env, under = seat.confinement },
+    "--poll",
+    seat.is_pooled and 0.2 or 1,
+    table.unpack(FLAGS),
+  }
   seat.host = host.spawn(seat.link, world.HOME .. "/handlers", table.unpack(flags))
   seat.host.may_exit_with = {}
   table.insert(self.hosts, seat.host)

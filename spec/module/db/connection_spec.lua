@@ -153,11 +153,11 @@ describe("a connection", function()
       loop.spawn(function()
         answer = t.q:query("select from notes")
       end)
-      loop.turn()
+      loop.pass()
       raises("invalid", "in use by another coroutine", t.q.list, t.q)
     end)
     repeat
-      loop.turn()
+      loop.pass()
     until answer
   end)
 

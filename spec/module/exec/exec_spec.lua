@@ -36,17 +36,22 @@ describe("moonq.exec", function()
     assert.equal("", moonq.exec({ "cat" }).stdout)
   end)
 
-  it("withholds the database's variables, unless `env` gives them", function()
-    local script = [[
+  it(
+    "withholds the database's variables and the dashboard's token, unless `env` gives them",
+    function()
+      local script = [[
       local env = { PGUSER = "given", DROPPED = false, N = 1 }
       io.write(require("moonq").exec({ "env", env = env }).stdout)]]
-    local env = { DATABASE_URL = "secret", PGPASSWORD = "secret", DROPPED = "secret", KEPT = "yes" }
-    local seen = "\n" .. process.output { process.LUA, "-e", script, env = env } .. "\n"
-    assert.not_matches("secret", seen)
-    for _, variable in ipairs { "PGUSER=given", "KEPT=yes", "N=1" } do
-      assert.matches("\n" .. variable .. "\n", seen)
+      local secret = "open sesame"
+      local env = { DATABASE_URL = secret, PGPASSWORD = secret, DROPPED = secret, KEPT = "yes" }
+      env.MOONQ_WEB_TOKEN = secret
+      local seen = "\n" .. process.output { process.LUA, "-e", script, env = env } .. "\n"
+      assert.not_matches(secret, seen)
+      for _, variable in ipairs { "PGUSER=given", "KEPT=yes", "N=1" } do
+        assert.matches("\n" .. variable .. "\n", seen)
+      end
     end
-  end)
+  )
 
   it("gives the program no descriptor but its three, and keeps none itself", function()
     local _ <close> = io.tmpfile()
@@ -125,6 +130,24 @@ describe("moonq.exec", function()
     family:await_death()
   end)
 
+  it("leaves nothing running when its reaper is killed", function()
+    local family = programs.family()
+    assert.equal(9, sh(family.script .. "kill -KILL $PPID; sleep 60").signal)
+    family:await_death()
+  end)
+
+  it("has the program's group killed when its caller and its reaper die at once", function()
+    local family = programs.family()
+    local script = "echo $$ >>%s; for _ in 1 2 3 4; do sleep 60 & echo $! >>%s; done; wait"
+    script = ("require('moonq').exec { 'sh', '-c', %q }"):format(
+      script:format(family.path, family.path)
+    )
+    local caller = process.spawn { process.LUA, "-e", script }
+    family:await_start()
+    process.kill_together { caller.pid, caller:children()[1] }
+    family:await_death()
+  end)
+
   it("lets other fibers run meanwhile", function()
     local dir, outputs = scratch(), {}
     sh("mkfifo pipe", { dir = dir })
@@ -134,7 +157,7 @@ describe("moonq.exec", function()
       end)
     end
     repeat
-      loop.turn()
+      loop.pass()
     until outputs[1] and outputs[2]
     assert.equal("hello\n", outputs[1])
   end)

@@ -30,6 +30,29 @@ describe("a command", function()
     assert.same({}, run(script).result[4])
   end)
 
+  it("gets and gives every digit of numbers that Lua can't hold", function()
+    local numbers = '{"big": 18446744073709551615, "fine": 1.123456789012345678, "kept": 2.50}'
+    local id = module.value(q, "select moonq.enqueue('echo', $1::text::jsonb)", numbers)
+    testing.drain { echo = { command = { "cat" } } }
+    assert.equal(numbers, module.value(q, "select result::text from moonq.tasks where id = $1", id))
+  end)
+
+  it("keeps those digits through `around`, unless that changes the result", function()
+    local directory = scratch {
+      ["digits.lua"] = 'return { command = { "echo", "[1.123456789012345678]" } }',
+      ["_moonq.lua"] = [[return { around = function(task, run)
+        local result = run()
+        result[2] = task.payload.added
+        return result
+      end }]],
+    }
+    local plain, changed = q:enqueue("digits", {}), q:enqueue("digits", { added = 2 })
+    testing.drain(directory)
+    local sql = "select result::text from moonq.tasks where id = $1"
+    assert.equal("[1.123456789012345678]", module.value(q, sql, plain))
+    assert.equal("[1.1234567890123457, 2]", module.value(q, sql, changed))
+  end)
+
   it("is done without a result if it prints none, and need not read its stdin", function()
     local task = run("echo", nil, ("x"):rep(1 << 20))
     assert.same({ "done" }, { task.status, task.result })

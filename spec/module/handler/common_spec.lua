@@ -86,18 +86,13 @@ describe("_moonq.lua", function()
     assert.equal(3, by_type.feed.max_attempts)
   end)
 
-  it("stays a helper, run once, if it has none of the keys", function()
-    local by_type = load {
-      ["handlers/_moonq.lua"] = "RUNS = (RUNS or 0) + 1 return { attempts = 3 + RUNS }",
-      ["handlers/feed.lua"] = "return { max_attempts = require('_moonq').attempts, run = print }",
-    }
-    assert.equal(4, by_type.feed.max_attempts)
-  end)
-
   for source, expected in pairs {
     ["return {"] = "_moonq.lua:1:",
+    [("return {}"):gsub(".", "%0\0")] = "_moonq.lua: the file is not UTF-8",
     ["error 'no key'"] = "_moonq.lua:1: no key",
     ["return { lib = {}, arund = print }"] = '_moonq.lua: unknown option "arund" (did you mean',
+    ["return { answer = 42 }"] = '_moonq.lua: unknown option "answer"',
+    ["local forgotten = {}"] = "_moonq.lua: must return a table, with any of defaults, lib,",
     ["return { around = 1 }"] = "_moonq.lua: around must be a function",
     ["return { defaults = { timeout = 'soon' } }"] = "_moonq.lua: defaults: timeout must be",
     ["return { defaults = { run = print } }"] = '_moonq.lua: defaults: unknown option "run"',
@@ -105,7 +100,7 @@ describe("_moonq.lua", function()
     ["return { lib = 'vendor' }"] = "would be handlers too",
     ["return { lib = '../broken' }"] = "broken/half.lua:1:",
   } do
-    it("is refused with the file and the cause: " .. source, function()
+    it("is refused with the file and the cause: " .. source:gsub("\0", " "), function()
       module.raises("invalid", expected, load, {
         ["handlers/_moonq.lua"] = source,
         ["handlers/vendor/good.lua"] = EMPTY,

@@ -10,10 +10,7 @@ local uv = require "luv"
 
 uv.os_setenv("no_proxy", "*")
 
--- A server that gives one reply, written in Lua, to every request.
-local function replying(reply)
-  return http_server.start("return function(request) return " .. reply .. " end")
-end
+local replying = http_server.replying
 
 -- A server that answers /STATUS?TARGET with that redirect.
 local function redirecting()
@@ -123,6 +120,18 @@ describe("moonq.http", function()
       replying(("{ headers = { [%q] = 'gzip' }, body = %q }"):format("content-encoding", zipped))
     assert.equal(("x"):rep(5000), http.request({ url = server.url, max_body = 5000 }).body)
     assert_fails("too_large", "over max_body, 4999 bytes", { url = server.url, max_body = 4999 })
+  end)
+
+  it("gives the status of a response that fails after it has begun", function()
+    local server = replying '{ status = 201, body = ("x"):rep(5000) }'
+    assert.same(
+      { "too_large", 201 },
+      { select(3, http.request { url = server.url, max_body = 9 }) }
+    )
+    local broken = replying [[{ raw = "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nab" }]]
+    assert.same({ "connection", 200 }, { select(3, http.request { url = broken.url }) })
+    local silent = replying '{ raw = "" }'
+    assert.same({ "connection" }, { select(3, http.request { url = silent.url }) })
   end)
 
   it("limits the body and the headers by default", function()
@@ -318,7 +327,7 @@ describe("public_only", function()
   end)
 
   it("knows where each private range begins and ends", function()
-    local is_public = require("moonq.internal.curl").is_public
+    local refusal = require("moonq.internal.curl").refusal
     local private = [[
       0.0.0.0 10.0.0.0 10.255.255.255 100.64.0.0 100.127.255.255 127.255.255.255 168.63.129.16
       169.254.0.0 169.254.255.255 172.16.0.0 172.31.255.255 192.0.0.1 192.0.2.1 192.88.99.1
@@ -331,14 +340,43 @@ describe("public_only", function()
       ::ffff:8.8.8.8 64:ff9b::8.8.8.8 2001:200::1 2001:db9::1 2606:4700::1]]
     for list, expected in pairs { [private] = false, [public] = true } do
       for address in list:gmatch("%S+") do
-        assert.equal(expected, is_public(address), address)
+        assert.equal(expected, not refusal(address, true), address)
       end
     end
   end)
 end)
 
+-- No request is sent here. `refusal` is what judges each address before a connection is opened.
+describe("a link-local address", function()
+  local curl = require "moonq.internal.curl"
+
+  it("is refused unless public_only is false, and its neighbours are not", function()
+    local refused = [[
+      169.254.0.0 169.254.169.254 169.254.255.255 ::ffff:169.254.0.1 64:ff9b::169.254.0.1
+      fe80:: fe80::1%eth0 febf:ffff::1 100.100.100.200 fd00:ec2::254 fd00:ec2::23 fd20:ce::254]]
+    local allowed = [[
+      169.253.255.255 169.255.0.0 127.0.0.1 10.0.0.1 8.8.8.8 ::1 ::ffff:10.0.0.1 fe7f::1 fec0::1
+      100.100.100.201 fd00::1 fd00:ec3::254 fd20:ce::255 2606:4700::1 localhost]]
+    for address in refused:gmatch("%S+") do
+      assert.matches("link%-local .* public_only = false allows it", curl.refusal(address))
+      assert.matches("not a public address", curl.refusal(address, true))
+      assert.is_nil((curl.refusal(address, false)), address)
+    end
+    for address in allowed:gmatch("%S+") do
+      assert.is_nil((curl.refusal(address)), address)
+    end
+  end)
+
+  it("is known in a URL however it is spelt, since a proxy would hide it", function()
+    for _, host in ipairs { "169.254.0.1", "2851995649", "0xa9.0xfe.1", "a:b@169.254.0.1:80" } do
+      assert.equal("169.254.0.1", curl.host_of("http://" .. host .. "/"))
+    end
+    assert.equal("fe80::1", curl.host_of("http://[fe80::1%25eth0]/"))
+  end)
+end)
+
 describe("a request in a fiber", function()
-  local function turn_until(is_done)
+  local function loop_until(is_done)
     local ticker = loop.spawn(function()
       for _ = 1, 3000 do
         loop.sleep(0.01)
@@ -346,7 +384,7 @@ describe("a request in a fiber", function()
       error("the fibers never got that far")
     end)
     while not is_done() do
-      loop.turn()
+      loop.pass()
     end
     loop.drop(ticker)
   end
@@ -360,7 +398,7 @@ describe("a request in a fiber", function()
         bodies.count = bodies.count + 1
       end)
     end
-    turn_until(function()
+    loop_until(function()
       return select(2, scratch.read(server.log):gsub("\n", "")) == count
     end)
     return fibers, bodies
@@ -368,7 +406,7 @@ describe("a request in a fiber", function()
 
   local function release(server, bodies, count)
     server:release()
-    turn_until(function()
+    loop_until(function()
       return bodies.count == count
     end)
   end

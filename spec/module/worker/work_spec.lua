@@ -41,7 +41,31 @@ describe("q:work", function()
     assert.equal("a", t.q:get(id).result)
   end)
 
+  it("asks should_stop between tasks, and leaves the rest once that says so", function()
+    t.q:enqueue_many { { type = "feed" }, { type = "feed" }, { type = "feed" } }
+    local runs = 0
+    local function feed()
+      runs = runs + 1
+    end
+    local function should_stop()
+      return runs == 2
+    end
+    assert.equal(2, t.q:work({ feed = feed }, { should_stop = should_stop }))
+    assert.same({ 2, 1 }, { #t.q:list { status = "done" }, #t.q:list { status = "pending" } })
+  end)
+
+  it("goes on asking should_stop while it is idle, and lets that use the queue", function()
+    local asked = 0
+    local function should_stop()
+      asked = asked + t.q:query("select 1 as one")[1].one
+      return asked == 3
+    end
+    assert.equal(0, t.q:work({ feed = print }, { should_stop = should_stop }))
+    assert.equal(3, asked)
+  end)
+
   it("says what is wrong with its handlers or options", function()
+    raises("invalid", "must be a function", t.q.work, t.q, { feed = print }, { should_stop = true })
     raises("invalid", "there are no handlers", t.q.work, t.q, {})
     raises("invalid", 'handler "feed": unknown option "timout"', drain, { run = print, timout = 1 })
     raises("invalid", "timeout must be seconds above 0", drain, { run = print, timeout = 0 })

@@ -9,7 +9,8 @@ before_each(function()
 end)
 
 local examples = {}
-for sql in scratch.read("docs/adopting.md"):gmatch("```sql\n(.-)```") do
+local section = scratch.read("docs/coming-from.md"):match("\n## A home%-made queue\n.*")
+for sql in section:gmatch("```sql\n(.-)```") do
   table.insert(examples, sql)
 end
 local OLD_TABLE, MOVE, OLD_WORKER = table.unpack(examples)

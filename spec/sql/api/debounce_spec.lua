@@ -52,6 +52,30 @@ describe("a repeat of a debounce key", function()
     assert.same({ version = 2 }, flow.claim(q, "reindex").payload)
   end)
 
+  it("keeps it from starting also when it is held back for the commit", function()
+    flow.read_committed(q, db)
+    reindex(q, 1)
+    flow.connect(db):transaction(function(tx)
+      tx:query("select moonq.enqueue('other', debounce_key => 'k') from generate_series(1, 12)")
+      for version = 2, 14 do
+        reindex(tx, version)
+      end
+      assert.is_nil(flow.claim(q, "reindex"))
+    end)
+    assert.same({ version = 14 }, flow.claim(q, "reindex").payload)
+  end)
+
+  it("waits for a transaction that has the key, and has yet to use it", function()
+    flow.read_committed(q, db)
+    reindex(q, 1)
+    local repeater
+    flow.connect(db):transaction(function(tx)
+      tx:query("select moonq._lock_key('debounce', 'reindex', 'doc')")
+      repeater = flow.blocked(q, db, "select moonq.enqueue('reindex', debounce_key => 'doc')")
+    end)
+    assert.equal(0, repeater:wait(), tostring(repeater))
+  end)
+
   it("still finds an overdue task after pruning", function()
     local id = reindex(q, 1)
     flow.sweep(q)
@@ -85,6 +109,38 @@ describe("a repeat of a debounce key", function()
       assert.same({ [first.id] = 1, [twin] = 3 }, versions)
     end)
   end
+end)
+
+describe("once max_delay is over, a repeat", function()
+  local first
+
+  before_each(function()
+    first = reindex(q, 1, { max_delay = 0 })
+  end)
+
+  it("does not keep the task from starting, and makes a new one", function()
+    local second
+    flow.connect(db):transaction(function(tx)
+      second = reindex(tx, 2, { max_delay = 0 })
+      assert.equal(first, flow.claim(q, "reindex").id)
+    end)
+    local task = flow.claim(q, "reindex")
+    assert.same({ second, 2 }, { task.id, task.payload.version })
+  end)
+
+  it("makes no third task until the first has started", function()
+    local second = reindex(q, 2, { max_delay = 0 })
+    assert.equal(second, reindex(q, 3, { max_delay = 0 }))
+    assert.equal(first, flow.claim(q, "reindex").id)
+    assert.same({ second, reindex(q, 4, { max_delay = 0 }) }, flow.drain(q, "reindex"))
+  end)
+
+  it("still replaces a task that its own transaction made", function()
+    q:cancel(first)
+    q:transaction(function(tx)
+      assert.equal(reindex(tx, 2, { max_delay = 0 }), reindex(tx, 3, { max_delay = 0 }))
+    end)
+  end)
 end)
 
 it("under four producers, each of ten debounce keys runs after its last call", function()

@@ -69,6 +69,9 @@ describe("a plain statement", function()
     local first, second = q:enqueue("feed", {}), q:enqueue("feed", {})
     assert.matches("^%x+%-%x+%-7%x+%-[89ab]%x+%-%x+$", first)
     assert.is_true(first < second)
+    local created = "select date_part('epoch', created_at) from moonq.tasks where id = $1"
+    local milliseconds = tonumber(first:gsub("-", ""):sub(1, 12), 16)
+    assert.near(flow.value(q, created, first), milliseconds / 1000, 60)
   end)
 end)
 
@@ -108,6 +111,8 @@ describe("bad input", function()
       ["(type, queue) values ('a', repeat('q', 256))"] = "queue must be 1 to 255",
       ["(type, serial_key) values ('a', repeat('k', 1025))"] = "serial_key must be 1 to 1024",
       ["(type, limit_key) values ('a', '')"] = "limit_key must be 1 to 1024",
+      ["(type, limit_key) values ('a', repeat('k', 1025))"] = "limit_key must be 1 to 1024",
+      ["(type, queue) values ('a', '')"] = "queue must be 1 to 255",
       ["(type, max_attempts) values ('a', 0)"] = "max_attempts must be at least 1",
       ["(type, run_at) values ('a', 'infinity')"] = "run_at must be a time",
       ["(type, status) values ('a', 'running')"] = "a new task cannot be running",
@@ -115,6 +120,10 @@ describe("bad input", function()
     } do
       assert.equal("22023", flow.refuses(message, q, "insert into moonq.tasks " .. values).sqlstate)
     end
+  end)
+
+  it("is refused when it is an unknown status", function()
+    flow.refuses("status_is_known", q, "insert into moonq.tasks (type, status) values ('a', 'new')")
   end)
 
   it("to enqueue is refused with the name of the option", function()

@@ -16,6 +16,7 @@ end
 
 local PRODUCE, READ = jobs "producer worker admin", jobs "reader worker admin"
 local WORK, ADMINISTER, NOBODY = jobs "worker admin", jobs "admin", jobs ""
+local CANCEL, SCHEDULE = jobs "canceller admin", jobs "scheduler admin"
 
 local WHO_MAY = {
   ["insert into moonq.tasks (type, serial_key) values ('a', 'k') returning id"] = PRODUCE,
@@ -24,19 +25,21 @@ local WHO_MAY = {
   ["select moonq.publish('topic')"] = PRODUCE,
   ["select moonq.signal(" .. ID .. ", 'go')"] = PRODUCE,
   ["select id, status, progress, user_message, result from moonq.tasks"] = PRODUCE .. READ,
+  ["select id, status from moonq.tasks"] = PRODUCE .. READ .. CANCEL,
   ["select payload from moonq.tasks"] = READ,
+  ["select payload from moonq.schedules"] = READ,
   ["select error from moonq.tasks"] = READ,
   ["select * from moonq.failures"] = READ,
   ["select * from moonq.stats"] = READ,
   ["select id from moonq.tasks for update skip locked"] = WORK,
   ["update moonq.tasks set status = 'done' where false"] = WORK,
   ["call moonq._sweep(0, 15, true, 2000, null, null, null, null, null)"] = WORK,
-  ["select moonq.cancel(gen_random_uuid())"] = ADMINISTER,
+  ["select moonq.cancel(gen_random_uuid())"] = CANCEL,
   ["select moonq.retry(gen_random_uuid())"] = ADMINISTER,
   ["select moonq.pause('q')"] = ADMINISTER,
   ["select moonq.resume('q')"] = ADMINISTER,
-  ["select moonq.schedule('s', '@yearly', 'a')"] = ADMINISTER,
-  ["select moonq.unschedule('s')"] = ADMINISTER,
+  ["select moonq.schedule('s', '@yearly', 'a')"] = SCHEDULE,
+  ["select moonq.unschedule('s')"] = SCHEDULE,
   ["select moonq.set_limit('a', concurrency => 1)"] = ADMINISTER,
   ["select moonq.set_retention(done => '1 day')"] = ADMINISTER,
   ["delete from moonq.tasks where type = 'a'"] = ADMINISTER,
@@ -69,7 +72,7 @@ local function assert_has_just(job, role)
   end
 end
 
-for _, job in ipairs { "producer", "reader", "worker", "admin" } do
+for _, job in ipairs { "producer", "reader", "worker", "canceller", "scheduler", "admin" } do
   it(("the %s role can do its job and no more"):format(job), function()
     assert_has_just(job, role_for(job))
   end)
@@ -115,8 +118,22 @@ it("grants survive a migration that makes a function anew", function()
   assert_has_just("producer", role)
 end)
 
+it("the narrow jobs can be revoked after their records are lost, and work from Lua", function()
+  local canceller, scheduler = role_for("canceller", "producer"), role_for("scheduler")
+  assert.is_true(flow.connect(db, canceller):cancel(q:enqueue("a")))
+  flow.connect(db, scheduler):schedule("s", "@yearly", "a")
+  q:query("delete from moonq._grants")
+  q:query(
+    "select moonq.revoke($1, 'canceller'), moonq.revoke($2, 'scheduler')",
+    canceller,
+    scheduler
+  )
+  assert_has_just("producer", canceller)
+  flow.refuses("permission denied", flow.connect(db, scheduler), "select moonq.unschedule('s')")
+end)
+
 it("grant refuses an unknown job or role", function()
-  flow.refuses("producer, reader, worker or admin", q, "select moonq.grant('postgres', 'boss')")
+  flow.refuses("canceller, scheduler or admin", q, "select moonq.grant('postgres', 'boss')")
   flow.refuses("there is no role 'nobody'", q, "select moonq.grant('nobody', 'reader')")
 end)
 

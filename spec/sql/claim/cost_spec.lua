@@ -59,7 +59,7 @@ local function buffers_for_each_task(action, ...)
   local before = finished()
   m:reset()
   action(...)
-  return m:read().buffers / (finished() - before)
+  return m:buffers_for_tasks() / (finished() - before)
 end
 
 -- For the next 60 tasks of a backlog, once the host is under way.
@@ -67,15 +67,6 @@ local function buffers_in_backlog(count, columns)
   insert(count, columns)
   await_finished(finished() + 16)
   return buffers_for_each_task(await_finished, finished() + 60)
-end
-
--- Dead rows that a claim walks add to every task, whereas a chore adds only to the one beside it.
-local function buffers_for_cheapest_task(columns)
-  local least = math.huge
-  for _ = 1, 15 do
-    least = math.min(least, buffers_for_each_task(run_together, 1, columns))
-  end
-  return least
 end
 
 local function expect_flat(smaller, cost_at)
@@ -155,9 +146,11 @@ describe("a task costs no more behind more", function()
     end
   end
 
+  -- The module's first claim reads the catalogs. It is for other types than the later ones, which
+  -- therefore have no place to go on from.
   local function start_both(columns)
     insert(1, columns)
-    assert(flow.claim(m.q, "call")):complete()
+    assert(flow.claim(m.q, "call", "other")):complete()
     return start({ call = QUICK }, columns)
   end
 
@@ -286,7 +279,7 @@ describe("under an old snapshot, a task costs no more after more tasks", functio
       host.connect(s.db):query("begin isolation level repeatable read; select 1")
       run_together(size, columns)
       s.q:query("vacuum analyze") -- tells the planner of pages with no live rows
-      return buffers_for_cheapest_task(columns)
+      return buffers_for_each_task(run_singly, 15, columns)
     end
   end
 

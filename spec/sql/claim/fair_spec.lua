@@ -147,7 +147,8 @@ describe("a tenant that is alone fills all its slots, and refills each at once,"
     for ended = 0, 4 do
       s:open("a " .. ended)
       s:await_notes("ran", 6 + ended)
-      s:await_value(6, "select count(*) from moonq.tasks where status = 'running'")
+      s:await_value(ended, "select count(*) from moonq.tasks where status = 'done'")
+      assert.equal(6, s:value("select count(*) from moonq.tasks where status = 'running'"))
     end
   end
 

@@ -62,6 +62,12 @@ describe("a cron expression", function()
     { "0 0 * * Sat-SUN", "2025-01-04 00:00", "2025-01-05 00:00", "2025-01-11 00:00" },
     { "0 0 31 * *", "2025-01-31 00:00", "2025-03-31 00:00" },
     { "0 0 29 2 *", "2028-02-29 00:00", "2032-02-29 00:00" },
+    { "0 0 L * *", "2025-01-31 00:00", "2025-02-28 00:00", "2025-03-31 00:00", "2025-04-30 00:00" },
+    { "0 0 l-2 * *", "2025-01-29 00:00", "2025-02-26 00:00" },
+    { "0 0 15,L,L-0 2 *", "2025-02-15 00:00", "2025-02-28 00:00", "2026-02-15 00:00" },
+    { "0 0 L-30 * *", "2025-03-01 00:00", "2025-05-01 00:00" },
+    { "0 0 L-28 2 *", "2028-02-01 00:00", "2032-02-01 00:00" },
+    { "0 0 L 1 sun", "2025-01-05 00:00", "2025-01-12 00:00" },
     { "@yearly", "2026-01-01 00:00" },
     { "@annually", "2026-01-01 00:00" },
     { "@monthly", "2025-02-01 00:00" },
@@ -155,7 +161,12 @@ describe("a schedule is refused", function()
     { "*/90 * * * *", "minute step 90 is out of range (1 to 60)" },
     { "0 22-2 * * *", "hour range 22-2 runs backwards" },
     { "0 0 * * jan", 'day of week "jan" is not a number (0 to 7) or a name such as sun' },
-    { "0 0 L * *", 'day of month "L" is not a number (1 to 31)' },
+    { "0 0 L-31 * *", "in L-N, the number 31 is out of range (0 to 30)" },
+    { "0 0 25-L * *", 'day of month "25-L" is not L or L-N' },
+    { "0 0 L/2 * *", 'day of month "L/2" is not L or L-N' },
+    { "0 0 LW * *", 'day of month "LW" is not L or L-N' },
+    { "0 0 * * 5L", 'day of week "5L" is not a number' },
+    { "0 0 L-29 2 *", "never fires: month 2 has no day of month L-29" },
     { "0 0 ? * *", 'day of month "?" is not *, a value or a range' },
     { "1-2-3 * * * *", 'minute "1-2-3" is not *, a value or a range' },
     { "1,,2 * * * *", 'minute "1,,2" has a stray comma' },
@@ -217,11 +228,18 @@ describe("random schedules agree with a minute-by-minute reference", function()
   end
 
   local function random_schedule(wall)
-    local month, day, hour = wall:match("%-0?(%d+)%-0?(%d+) 0?(%d+)")
+    local year, month, day, hour = wall:match("(%d+)%-0?(%d+)%-0?(%d+) 0?(%d+)")
     local texts, values = {}, {}
     texts[1], values[1] = random_field(0, 59, random(0, 3) * 15, 0.25)
     texts[2], values[2] = random_field(0, 23, (tonumber(hour) - random(0, 1)) % 24, 0.25)
     texts[3], values[3] = random_field(1, 31, tonumber(day), 0.6)
+    if not texts[3]:find("^%*") and random(2) == 1 then
+      local length = os.date("*t", os.time { year = year, month = month + 1, day = 0 }).day
+      local before = math.min(math.abs(length - day + random(-1, 1)), 30)
+      local other = random(31)
+      texts[3] = ("%d,L%s"):format(other, before > 0 and "-" .. before or "")
+      values[3] = ("'{%d,%d}'"):format(other, -1 - before)
+    end
     texts[4], values[4] = random_field(1, 12, tonumber(month), 0.8)
     texts[5], values[5] = random_field(0, 6, random(0, 6), 0.7)
     return table.concat(texts, " "), table.concat(values, ", ")

@@ -86,6 +86,46 @@ describe("a schedule", function()
     assert.same({ "done", 1, 2 }, { t.q:get(id).status, tick(0), tick() })
   end)
 
+  it("skips for a run by hand that is not the latest", function()
+    schedule("a", { overlap = "skip" })
+    local run = "select moonq._run_schedule('a', false)"
+    local first = flow.value(t.q, run)
+    t.q:cancel(flow.value(t.q, run))
+    assert.equal(2, tick())
+    t.q:cancel(first)
+    assert.equal(3, tick())
+  end)
+
+  it(
+    "skips for an old task that is retried, and forgets its tasks when they are deleted",
+    function()
+      schedule("a", { overlap = "skip" })
+      local ids = {}
+      for n = 1, 2 do
+        assert.equal(n, tick())
+        ids[n] = listed().last_task_id
+        t.q:cancel(ids[n])
+      end
+      t.q:retry(ids[1])
+      assert.equal(2, tick())
+      t.q:query("delete from moonq.tasks")
+      assert.equal(0, flow.count(t.q, "moonq._schedule_runs"))
+    end
+  )
+
+  it("doesn't lose sight of a task that is retried during a tick", function()
+    schedule("a", { overlap = "skip" })
+    tick()
+    local first, operator = listed().last_task_id, flow.connect(t.db)
+    t.q:cancel(first)
+    operator:query("begin")
+    operator:retry(first)
+    assert.equal(2, tick())
+    operator:query("commit")
+    t.q:cancel(listed().last_task_id)
+    assert.equal(2, tick())
+  end)
+
   it("skips no more once its task is deleted", function()
     schedule("a", { overlap = "skip" })
     tick()

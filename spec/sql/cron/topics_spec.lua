@@ -31,6 +31,28 @@ describe("publish", function()
     assert.equal("pending done", flow.statuses(q, { welcome.id, audit.id }))
   end)
 
+  it(
+    "gives its meta and limit_key to every subscriber's task, and refuses other options",
+    function()
+      q:publish("user.created", {}, { meta = { trace = "7" }, limit_key = "zoo" })
+      q:query(
+        [[select moonq.publish('user.deleted', meta => '{"trace": "7"}', limit_key => 'zoo')]]
+      )
+      assert.equal(
+        3,
+        flow.count(q, "moonq.tasks where meta ->> 'trace' = '7' and limit_key = 'zoo'")
+      )
+      assert.error_matches(function()
+        q:publish("user.created", {}, { delay = 1 })
+      end, "delay")
+      flow.refuses(
+        "meta must be a JSON object",
+        q,
+        "select moonq.publish('user.created', meta => '1')"
+      )
+    end
+  )
+
   it("enqueues nothing after a rollback, or for a topic without subscribers", function()
     q:transaction(function(tx)
       assert.equal(1, publish(tx, "user.deleted"))

@@ -11,6 +11,15 @@ local EMPTY_EVERY_TABLE = [[
   select format('truncate %s restart identity', string_agg('moonq.' || tablename, ', '))
   from pg_tables where schemaname = 'moonq' \gexec]]
 
+-- A call of each function that runs with the owner's rights, with nulls for its arguments.
+local CALLS_AS_OWNER = [[
+  select array(
+    select format('select moonq.%I(%s)', proname, (
+      select string_agg('null::' || type::regtype, ', ') from unnest(proargtypes) type))
+    from pg_proc
+    where pronamespace = 'moonq'::regnamespace and prosecdef and not proisstrict
+      and prorettype <> 'trigger'::regtype)]]
+
 describe("migrate heals", function()
   local source, original, dump, producer, admin
 
@@ -74,7 +83,11 @@ describe("migrate heals", function()
     q:query("grant usage on schema moonq to " .. stranger)
     local intruder = flow.connect(db, stranger)
     flow.refuses("run `moonq migrate`", intruder, "select moonq.pause('default')")
-    flow.refuses("run `moonq migrate`", intruder, "select moonq.publish('news')")
+    local calls = flow.value(q, CALLS_AS_OWNER)
+    assert.is_true(#calls > 50)
+    for _, call in ipairs(calls) do
+      flow.refuses("run `moonq migrate`", intruder, call)
+    end
     q:migrate()
     flow.refuses("permission denied for", intruder, "select moonq.pause('default')")
     assert_keeps_everything(q)
@@ -109,7 +122,9 @@ describe("migrate heals", function()
     assert_works(q, db)
     q:migrate()
     assert.same({ producer .. " producer" }, flow.value(q, GRANTS))
-    assert.equal(1, flow.count(q, "moonq._migrations where breaking"))
+    local formats =
+      "select array(select (version, breaking)::text from moonq._migrations order by 1)"
+    assert.same(flow.value(source, formats), flow.value(q, formats))
     assert_works(q, db)
   end)
 

@@ -24,6 +24,7 @@ local function enqueue_round(q, round)
   for tenant = 1, 3 do
     local key = round .. tenant
     local options = { serial_key = "line", unique_key = key, limit_key = key, after = { ids[1] } }
+    options.unique_for = round == "done" and "1ms" or nil -- or the key would keep its task
     ids[tenant] = q:enqueue("job", round, options)
   end
   q:transaction(function(tx)
@@ -71,11 +72,7 @@ describe("under a publication of all tables", function()
     end)
 
     new.db:psql "drop subscription copy"
-    new.db:psql [[
-      insert into moonq._marks (name, set_at, expires_at, from_time, seen)
-      values ('reviews', now(), 'infinity', 'infinity', '9999999:9999999:')]]
     cli.on(new.db).ok "migrate"
-    assert.equal(0, flow.count(new.q, "moonq._marks"))
     unfinished[4] = new:enqueue("job", "last", { serial_key = "line" })
     signal(new.q, unfinished)
     new:start(HANDLERS)

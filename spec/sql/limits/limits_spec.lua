@@ -1,9 +1,10 @@
+local claimer = require "spec.support.claimer"
 local flow = require "spec.support.flow"
 
-local q
+local q, db
 
 before_each(function()
-  q = flow.start()
+  q, db = flow.start()
 end)
 
 local function limit(arguments)
@@ -49,16 +50,19 @@ describe("a limit on concurrency", function()
 
   it("holds while it is being declared again, as when a host starts during a claim", function()
     limit("type => 'call', concurrency => 2, per_key => true")
-    q:query [[
-      alter function moonq._lock_limits rename to _real_lock_limits;
-      create sequence calls;
-      create function moonq._lock_limits() returns void language sql as $$
-        select moonq.set_limit('call', concurrency => 2, per_key => true)
-        where nextval('public.calls') <= 3;
-        select moonq._real_lock_limits()
-      $$]]
+    limit("type => 'mail', concurrency => 1")
+    assert_starts("")
     enqueue("aaaa")
-    assert.equal(2, #q:claim_many { types = { "call" }, count = 4 })
+    enqueue("m", "mail")
+    -- The second claim has seen the old limit when it has to wait for the first.
+    local first = claimer.new(db, { types = { "mail" } })
+    assert.same({ "m" }, first:begin(1))
+    local second = claimer.new(db):race(4)
+    assert.is_true(second:running())
+    limit("type => 'call', concurrency => 2, per_key => true")
+    first:commit()
+    assert.equal(0, second:wait())
+    assert.equal(2, flow.count(q, "moonq.tasks where type = 'call' and status = 'running'"))
   end)
 
   it("of a queue spans its types, and spares other queues", function()

@@ -4,6 +4,10 @@ local flow = require "spec.support.flow"
 local meter = require "spec.support.meter"
 local scene = require "spec.support.scene"
 
+local ENTRIES = [[
+  select sum(pg_stat_get_xact_tuples_returned(oid))::int as entries from pg_class
+  where relnamespace = 'moonq'::regnamespace and relkind = 'i']]
+
 local server, s, m
 
 setup(function()
@@ -63,9 +67,6 @@ end)
 
 it("under an old snapshot, joining a line reads no more index entries after more joins", function()
   local JOIN = "select count(moonq.enqueue('next', serial_key => 'k')) from generate_series(1, $1)"
-  local ENTRIES = [[
-    select sum(pg_stat_get_xact_tuples_returned(oid))::int as entries from pg_class
-    where relnamespace = 'moonq'::regnamespace and relkind = 'i']]
   s:transaction("set transaction isolation level repeatable read; select 1")
   expect_flat(40, function(size)
     s.q:query(JOIN, size)
@@ -80,6 +81,75 @@ it("under an old snapshot, joining a line reads no more index entries after more
     end)
   end)
 end)
+
+-- The index entries that `sql` reads, with what it leaves for the commit.
+local function entries_for(sql, ...)
+  s.q:query("begin isolation level read committed")
+  local before = s:value(ENTRIES)
+  s.q:query(sql, ...)
+  s.q:query("set constraints all immediate")
+  local entries = s:value(ENTRIES) - before
+  s.q:query("commit")
+  return entries
+end
+
+describe("a claim with no review to resolve reads none", function()
+  local RESOLVE = "select moonq._chore('releasing', 0, 15, now(), 100, null)"
+  local JOIN = "insert into moonq.tasks (type, serial_key) select 'a', generate_series(1, 1000)"
+
+  local function expect_nothing_read()
+    entries_for(RESOLVE)
+    for _ = 1, 3 do
+      s.q:query("select pg_current_xact_id()") -- so that the snapshot moves on
+      assert.equal(0, entries_for(RESOLVE))
+    end
+  end
+
+  it("of an open transaction's, and finds them when that commits", function()
+    local producer = s:transaction("set transaction isolation level repeatable read; " .. JOIN)
+    s.q:query("select pg_current_xact_id()")
+    expect_nothing_read()
+    producer:query("commit")
+    assert.is_not_nil(flow.claim(s.q, "a"))
+  end)
+
+  it("of those that were written on a server with higher transaction ids", function()
+    s.q:query [[
+      insert into moonq._reviews (kind, key, due_at, author)
+      select 'timeout', gen_random_uuid(), now() + '30 days', '9999999999'
+      from generate_series(1, 1000)]]
+    expect_nothing_read()
+  end)
+
+  it("of the dead ones that an old snapshot keeps", function()
+    s:transaction("set transaction isolation level repeatable read; select 1")
+    s.q:query(JOIN)
+    s:drain { a = scene.EMPTY }
+    expect_nothing_read()
+  end)
+end)
+
+for _, order in ipairs { "asc", "desc" } do
+  it("under an old snapshot, a review skips dependencies that ended in order " .. order, function()
+    local FAN_IN = [[
+      with parts as (
+        insert into moonq.tasks (type) select 'part' from generate_series(1, $1) returning id
+      )
+      select moonq.enqueue('sum', after => array_agg(id), if_dependency_fails => 'run') from parts]]
+    local CANCEL = ([[
+      select moonq._cancel(array(
+        select id from moonq.tasks where type = 'part' order by id %s limit $1
+      ))]]):format(order)
+    local LOOK = "select moonq._dependency_in_state($1, 'armed')"
+    s:transaction("set transaction isolation level repeatable read; select 1")
+    s.q:query("set default_transaction_isolation = 'read committed'")
+    local id = s:value(FAN_IN, 2000)
+    s.q:query(CANCEL, 1000)
+    -- Each entry is dead by a chance of one in two.
+    assert.is_true(entries_for(LOOK, id) < 40)
+    assert.equal(1000, s:value "select count(*) from moonq._dependencies where state = 'armed'")
+  end)
+end
 
 describe("a task that comes after another costs no more beside more dependencies,", function()
   local OTHERS = [[
@@ -96,7 +166,7 @@ describe("a task that comes after another costs no more beside more dependencies
   local function from_enqueue_to_pruning(size)
     s.q:query(OTHERS, size)
     assert.equal(0, s:value "select count(*) from moonq._dependencies where state = 'new'")
-    return m:measure(function()
+    m:measure(function()
       local first = m.q:enqueue("first")
       local second = m.q:enqueue("next", {}, { after = { first }, serial_key = "line" })
       local third = m.q:enqueue("next", {}, { after = { first } })
@@ -108,7 +178,8 @@ describe("a task that comes after another costs no more beside more dependencies
         assert(m.q:claim { types = { type }, wait = 20 }):complete()
       end
       assert.equal(3, m.q:query("select pruned from moonq._prune(0)")[1].pruned)
-    end).buffers
+    end)
+    return m:buffers_for_tasks()
   end
 
   it("if there was one at the last analyze", function()

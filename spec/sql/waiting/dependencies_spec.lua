@@ -4,6 +4,7 @@ local q, db
 
 before_each(function()
   q, db = flow.start()
+  flow.stop_healing(db)
 end)
 
 local function after(ids, if_dependency_fails)

@@ -7,6 +7,7 @@ local q, db
 
 before_each(function()
   q, db = flow.start()
+  flow.stop_healing(db)
 end)
 
 local function enqueue_b(on, way, a)

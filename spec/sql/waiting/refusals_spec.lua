@@ -7,11 +7,11 @@ before_each(function()
 end)
 
 describe("a refusal", function()
-  it("is an error about a row, and not one about locks, resources or the connection", function()
+  it("is an error about a row, and not about the schema, locks or the connection", function()
     local sql =
       "select string_agg(c, ' ') from unnest($1::text::text[]) c where moonq._is_refusal(c)"
-    local codes = "{23503,P0001,42P01,08006,25006,40001,40P01,53200,55P03,57014,58030}"
-    assert.equal("23503 P0001 42P01", flow.value(q, sql, codes))
+    local codes = "{23503,P0001,55000,42P01,08006,25006,40001,40P01,53200,55P03,57014,58030}"
+    assert.equal("23503 P0001 55000", flow.value(q, sql, codes))
   end)
 
   it("is kept once for each row, and tried again after longer pauses", function()

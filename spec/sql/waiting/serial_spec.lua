@@ -5,6 +5,7 @@ local q, db
 
 before_each(function()
   q, db = flow.start()
+  flow.stop_healing(db)
 end)
 
 local function join(on, options)
@@ -84,6 +85,18 @@ describe("tasks with one serial key", function()
     flow.until_count(1, q, "moonq.tasks where status = 'running' and id = $1", ids[2])
   end)
 
+  it("keep their order when a late commit is still to be reviewed as the holder ends", function()
+    flow.read_committed(q, db)
+    local late = flow.connect(db)
+    late:query("begin isolation level repeatable read") -- which leaves its reviews to workers
+    local ids = { join(late), join(q), join(q), join(q) }
+    flow.claim(q, "post"):complete()
+    local holder = flow.claim(q, "post")
+    late:query("commit")
+    holder:complete()
+    assert.equal("pending done done waiting", flow.statuses(q, ids))
+  end)
+
   it("never overlap or swap on three hosts", function()
     for _ = 1, 3 do
       host.start(db, { post = "return function() end" })
@@ -103,4 +116,77 @@ describe("tasks with one serial key", function()
       )
     )
   end)
+end)
+
+describe("an application's BEFORE INSERT trigger", function()
+  local function set_key_to(expression)
+    db:psql(([[
+      create function public.set_key() returns trigger language plpgsql
+      as $$ begin new.serial_key := %s; return new; end $$;
+      create trigger set_key before insert on moonq.tasks
+      for each row execute function public.set_key()]]):format(expression))
+  end
+
+  it("makes a line by setting serial_key", function()
+    set_key_to "'account'"
+    local ids = { q:enqueue("post", {}), q:enqueue("post", {}) }
+    ids[3] = q:enqueue("post", {}, { after = { ids[1] } })
+    for _, id in ipairs(ids) do
+      local tasks = flow.claim_all(q, "post")
+      assert.same({ 1, id }, { #tasks, tasks[1].id })
+      tasks[1]:complete()
+    end
+  end)
+
+  it("takes a task out of its line by clearing serial_key, and its dependencies stay", function()
+    set_key_to "null"
+    local ids = { join(q), join(q) }
+    ids[3] = join(q, { after = { ids[1] } })
+    flow.claim_all(q, "post")
+    assert.equal("running running waiting", flow.statuses(q, ids))
+  end)
+
+  it("is refused a serial_key that an INSERT would be refused", function()
+    set_key_to "''"
+    flow.refuses("serial_key must be 1 to 1024 bytes long", q, "select moonq.enqueue('post')")
+  end)
+end)
+
+describe("a transaction that joins 500 lines", function()
+  local IMPORT = [[
+    insert into moonq.tasks (type, serial_key)
+    select 'import', 'import:' || $1 || n from generate_series(1, 250) n]]
+
+  local function import_and_stay_open()
+    flow.read_committed(q, db)
+    local other = flow.connect(db)
+    other:query("begin; set constraints all immediate")
+    other:query(IMPORT, "a")
+    other:query(IMPORT, "b")
+    return other
+  end
+
+  it("holds up no other key while it stays open with its constraints immediate", function()
+    import_and_stay_open()
+    q:query("insert into moonq.tasks (type, serial_key) select 'post', generate_series(1, 50)")
+    assert.equal(50, #flow.claim_all(q, "post"))
+  end)
+
+  it("takes no more than its share of the server's locks, and workers do the rest", function()
+    local other = import_and_stay_open()
+    local locks = "pg_locks where pid = pg_backend_pid() and locktype = 'advisory' and objid > 2047"
+    local share = tonumber(flow.value(q, "show max_locks_per_transaction"))
+    assert.equal(share, flow.count(other, locks))
+    other:query("commit")
+    host.drain(db, { import = "return function() end" })
+    assert.equal(500, flow.count(q, "moonq.tasks where status = 'done'"))
+  end)
+end)
+
+it("a backlog of reviews does not hold up a newer one of another key", function()
+  q:query("set default_transaction_isolation = 'repeatable read'")
+  q:query("insert into moonq.tasks (type, serial_key) select 'import', generate_series(1, 2000)")
+  local id = join(q)
+  assert.equal(id, flow.claim(q, "post").id)
+  assert.is_true(flow.count(q, "moonq._reviews") > 1000)
 end)

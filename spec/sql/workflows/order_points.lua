@@ -1,6 +1,9 @@
 -- Wraps handlers/order.lua and its undos, so that they can be struck at every point: before and
 -- after each write of a step and each request, and as they return. An order's payload names one
 -- point, and what happens when it is first reached. Waits are shortened.
+--
+-- An order with `turns` is a longer workflow. It restarts that many times, and then spawns a child
+-- of its own and one that it shares with other orders. It awaits both once it has shipped.
 local history = require "moonq.internal.handler.durable.history"
 local moonq = require "moonq"
 
@@ -29,7 +32,9 @@ end
 local function point(name)
   local order = task.payload.payload or task.payload
   name = task.type .. ": " .. name
-  if not order.point then
+  if order.turns then
+    return
+  elseif not order.point then
     note("points " .. order.number, name)
   elseif order.point == name and os.remove(NOTES .. "/armed " .. order.number) then
     note("struck", order.number)
@@ -61,6 +66,17 @@ local function watch_writes()
   surround(History, "write", function(_, sql, name)
     return ("%s %s"):format(sql:match("moonq%.(_[%l_]+)"), name)
   end)
+  -- A step has the same two points whether the host saves it or leaves that to the handler.
+  local keeper = task._attempt.keeper
+  local save_step = keeper.save_step
+  function keeper.save_step(attempt, name, json)
+    point("before _save_step " .. name)
+    local is_saved = save_step(attempt, name, json)
+    if is_saved then
+      point("after _save_step " .. name)
+    end
+    return is_saved
+  end
 end
 
 local function hurry(name)
@@ -70,6 +86,25 @@ local function hurry(name)
     given.undo = os.getenv("UNDOS") == "on" and given.undo or nil
     return real(task, step, body, given)
   end
+end
+
+local function run_long_order(run)
+  local order = task.payload
+  local quote = task:spawn("quote", "errand", {}, { unique_key = "quote " .. order.number % 3 })
+  if order.turns > 0 then
+    task:wait_any("nudge", { signals = { "nudge" }, timeout = 0.05 })
+    order.turns, order.label = order.turns - 1, task:spawn("label", "errand")
+    task:restart(order)
+  end
+  local children = { quote, order.label, task:spawn("packing", "errand") }
+  local result = run(task)
+  for _, child in ipairs(children) do
+    local _, why = task:await(child)
+    if why and why:find("does not exist") then
+      note("lost", ("order %d has lost a child"):format(order.number))
+    end
+  end
+  return result
 end
 
 return function(real)
@@ -89,7 +124,7 @@ return function(real)
         watch_writes()
       end
     end
-    local result = run(task)
+    local result = task.payload.turns and run_long_order(run) or run(task)
     point("returning")
     return result
   end

@@ -8,7 +8,7 @@ local shop = require "spec.support.shop"
 local uv = require "luv"
 
 local SEED = math.tointeger(os.getenv("SEED")) or 1
-local MEDDLINGS = 150
+local MEDDLINGS, LONG_ORDERS = 200, 12
 
 -- Between them, these orders pass every point of the handler and of its undos.
 local COURSES = {
@@ -22,6 +22,7 @@ local function handlers()
     _points = scratch.read("spec/sql/workflows/order_points.lua"),
     _setting = scratch.read("handlers/_setting.lua"),
     _shop = scratch.read("handlers/_shop.lua"),
+    errand = scene.EMPTY,
   }
   for _, path in ipairs { "order", "order/refund", "order/recall", "order/release" } do
     local real = "_" .. path:gsub("/", "_")
@@ -51,13 +52,15 @@ local function place(s, course, point, strike)
   local number = #s.ids + 1
   local order =
     { number = number, item = "#" .. number, cents = 1200, point = point, strike = strike }
-  order.card, order.address = course.card, course.address
+  order.card, order.address, order.turns = course.card, course.address, course.turns
   scratch.write(("%s/armed %d"):format(s.directory, number), "")
   s.q:transaction(function(tx)
     tx:query("insert into stock values ($1, 1)", order.item)
     local max_attempts = course.max_attempts or point and math.random(2) or nil
     s.ids[number] = tx:enqueue("order", order, { max_attempts = max_attempts })
-    tx:signal(s.ids[number], "approval")
+    if not course.is_unapproved then
+      tx:signal(s.ids[number], "approval")
+    end
   end)
 end
 
@@ -90,9 +93,22 @@ local function strike_every_point(s, points, strike)
   end
 end
 
-local SIGNAL =
-  "select moonq.signal(id, 'approval', $2) from moonq.tasks where id = $1 for key share"
-local DELETE_DONE_UNDOS = "delete from moonq.tasks where status = 'done' and parent_id = $1"
+local SIGNAL = "select moonq.signal(id, $2, $3) from moonq.tasks where id = $1 for key share"
+local DELETE_DONE_UNDOS =
+  "delete from moonq.tasks where status = 'done' and type like 'order.%' and parent_id = $1"
+
+-- Takes those of an order and its children that are named by type past every retention.
+local AGE = [[
+  update moonq.tasks set finished_at = finished_at - interval '31 days'
+  where id = any (array(
+    select id from moonq.tasks
+    where $1 in (id, parent_id) and type like $2 and finished_at is not null
+    for no key update skip locked
+  ))]]
+
+local function prune(s)
+  s.q:query("select moonq._prune(null, waits => true)")
+end
 
 local MEDDLING = {
   function(s, id)
@@ -103,35 +119,76 @@ local MEDDLING = {
   end,
   function(s, id)
     s.q:retry(id, { children = true })
-    s.q:query(SIGNAL, id, "true")
+    s.q:query(SIGNAL, id, "approval", "true")
   end,
   function(s, id)
-    s.q:query(SIGNAL, id, tostring(math.random(3) > 1))
+    s.q:query(SIGNAL, id, "approval", tostring(math.random(3) > 1))
   end,
   function(s)
     s.shop:refuse_refunds(math.random(2) == 1)
   end,
   function(s, id)
     s.q:query(DELETE_DONE_UNDOS, id)
-    s.q:query("select moonq._prune(null)")
+    prune(s)
+  end,
+  function(s, id)
+    s.q:query(AGE, id, ({ "%", "order", "order.%", "errand" })[math.random(4)])
+    prune(s)
+  end,
+  function(s)
+    s.q:query(
+      "update moonq._keys set expires_at = now() where key = $1",
+      "quote " .. math.random(0, 2)
+    )
+    prune(s)
+  end,
+  -- More signals than the order will read.
+  function(s, id)
+    for _, name in ipairs { "approval", "approval", "nudge", "unheard of" } do
+      s.q:query(SIGNAL, id, name, "true")
+    end
   end,
 }
 
--- Whatever the seed, some order is retried while its refund has failed.
 local function fail_a_refund(s)
   s.shop:refuse_refunds(true)
   place(s, COURSES[2])
   local id = s.ids[#s.ids]
   s:await(id, "error")
   flow.until_count(0, s.q, "moonq.tasks where parent_id = $1 and finished_at is null", id)
-  s.q:retry(id)
+  return id
 end
 
-local function meddle(s)
+-- Whatever the seed, one order is retried while its refund has failed, and another is left so for a
+-- month. A third gets no approval in time, and is approved and retried after a round of pruning.
+local function have_bad_luck(s)
+  s.q:retry(fail_a_refund(s))
+  s.q:query(AGE, fail_a_refund(s), "%")
+  s.shop:refuse_refunds(false)
+
+  place(s, { turns = 1, is_unapproved = true })
+  local late = s.ids[#s.ids]
+  s:await(late, "error")
+  prune(s)
+  s.q:transaction(function(tx)
+    tx:retry(late)
+    tx:signal(late, "approval")
+  end)
+  eventually(function()
+    return s:value("select finished_at is not null from moonq.tasks where id = $1", late) ~= false
+  end)
+end
+
+-- Half of the meddling goes to the long orders. Some of those are approved late, or never.
+local function meddle(s, times)
   s.q:set_retention { done = 0, cancelled = 1 }
-  fail_a_refund(s)
-  for _ = 1, MEDDLINGS do
-    MEDDLING[math.random(#MEDDLING)](s, s.ids[math.random(#s.ids)])
+  have_bad_luck(s)
+  for _ = 1, LONG_ORDERS do
+    place(s, { turns = math.random(3), is_unapproved = math.random(2) == 1 })
+  end
+  for _ = 1, times do
+    local first = math.random(2) == 1 and 1 or #s.ids - LONG_ORDERS + 1
+    MEDDLING[math.random(#MEDDLING)](s, s.ids[math.random(first, #s.ids)])
     uv.sleep(math.random(0, 10))
   end
 end
@@ -159,7 +216,7 @@ end
 
 -- Returns what is wrong in the books, and how many orders were shipped.
 local function audit(s)
-  local books, wrong, shipped = {}, {}, 0
+  local books, wrong, shipped = {}, s:notes("lost"), 0
   for _, order in ipairs(s.shop:ledger()) do
     books[order.number] = order
   end
@@ -178,6 +235,18 @@ local function audit(s)
   return wrong, shipped
 end
 
+-- For a control: pruning spares only what an unfinished parent, dependant or undo needs.
+local SPARE_ONLY_FOR_THE_UNFINISHED = [[
+  create or replace function moonq._reasons_to_stay(places tid[]) returns setof moonq._spared
+  language sql as $$
+    select distinct on (t.id) t.id, other.id, null::timestamptz
+    from moonq.tasks t, moonq.tasks other
+    where t.ctid = any (places) and other.finished_at is null and (
+      other.id = t.parent_id or other.parent_id = t.id
+        or (t.id, other.id) in (select needs_id, task_id from moonq._dependencies)
+    )
+  $$]]
+
 local function trade(undos, strikes)
   math.randomseed(SEED)
   local s = open_shop(undos)
@@ -185,13 +254,13 @@ local function trade(undos, strikes)
   for _, strike in ipairs(strikes) do
     strike_every_point(s, points, strike)
   end
-  meddle(s)
+  meddle(s, MEDDLINGS)
   calm_down(s)
   local wrong, shipped = audit(s)
   return wrong, shipped, #points
 end
 
-describe("orders that are killed, cancelled, retried and pruned, seed " .. SEED, function()
+describe("orders that are killed, cancelled, retried, aged and pruned, seed " .. SEED, function()
   it("are each shipped with one charge standing, or not shipped with none", function()
     local wrong, shipped, points = trade("on", { "runner", "cancel", "host" })
     assert.same({}, wrong)
@@ -202,5 +271,16 @@ describe("orders that are killed, cancelled, retried and pruned, seed " .. SEED,
   it("are left charged and not shipped once the undos are taken out", function()
     local wrong = trade("off", { "runner" })
     assert.matches("has 1 charges %(1 at once%) and 0 shipments", table.concat(wrong, "\n"))
+  end)
+
+  it("lose a refund and a child once pruning spares only what unfinished tasks need", function()
+    math.randomseed(SEED)
+    local s = open_shop("on")
+    s.q:query(SPARE_ONLY_FOR_THE_UNFINISHED)
+    meddle(s, 0)
+    calm_down(s)
+    local wrong = table.concat((audit(s)), "\n")
+    assert.matches("order 2 took 0 units, has 1 charges %(1 at once%) and 0 shipments", wrong)
+    assert.matches("order 3 has lost a child", wrong)
   end)
 end)

@@ -97,6 +97,19 @@ describe("in a workflow,", function()
       assert.same({ { 1, 1 }, 2 }, { calls, q:steps(id)[1].attempts })
     end)
 
+    it("spends one on a value that can't be stored", function()
+      local calls = 0
+      local id = start(function(task)
+        local _, why = task:step("ask", function()
+          calls = calls + 1
+          return ("é"):sub(1, 1)
+        end, { max_attempts = 2, backoff = 0 })
+        return why
+      end)
+      assert.matches('step "ask": value .*UTF%-8', q:get(id).result)
+      assert.same({ 2, 1 }, { calls, q:get(id).attempt })
+    end)
+
     it("returns its last failure once they are spent, in every replay", function()
       local calls = {}
       local id = start(flaky(calls, 3))

@@ -1,3 +1,4 @@
+local eventually = require "spec.support.eventually"
 local flow = require "spec.support.flow"
 local moonq = require "moonq"
 local sandbox = require "spec.support.sandbox"
@@ -144,11 +145,128 @@ describe("a step's undo", function()
     assert.equal(1, #q:list { parent_id = id })
   end)
 
+  it("keeps its task's line until the last undo has ended in any way", function()
+    refused.a = true
+    local id = q:enqueue("flow", {}, { serial_key = "customer" })
+    local next_id = q:enqueue("next", {}, { serial_key = "customer" })
+    testing.drain {
+      flow = function(task)
+        step(task, "a")
+        step(task, "b")
+        task:fail("no")
+      end,
+    }
+    assert.equal(undo_of(id, "a"), q:explain(next_id).blocker)
+    flow.claim(q, "undo"):complete()
+    assert.equal("waiting", q:get(next_id).status)
+    testing.drain { undo = undo }
+    assert.equal("pending", q:get(next_id).status)
+
+    -- An undo that is retried holds the line again, behind the task that has it by then.
+    local last_id = q:enqueue("next", {}, { serial_key = "customer" })
+    q:retry(undo_of(id, "a"))
+    q:cancel(next_id)
+    assert.equal("waiting", q:get(last_id).status)
+    q:query("delete from moonq.tasks where id = $1", undo_of(id, "a"))
+    testing.drain()
+    assert.equal("pending", q:get(last_id).status)
+  end)
+
+  it("lets a task that is retried meanwhile have its line back", function()
+    local runs = 0
+    local function run(task)
+      runs = runs + 1
+      step(task, "a")
+      return runs > 1 or task:fail("no")
+    end
+    local id = q:enqueue("flow", {}, { serial_key = "customer" })
+    local next_id = q:enqueue("next", {}, { serial_key = "customer" })
+    testing.drain { flow = run }
+    q:retry(id)
+    testing.drain { flow = run, undo = undo }
+    assert.equal("done pending", flow.statuses(q, { id, next_id }))
+  end)
+
+  describe("among very many", function()
+    local function fail_after(steps, payload)
+      local has_failed = false
+      local function run(task)
+        for n = has_failed and 0 or steps, 1, -1 do
+          step(task, tostring(n))
+        end
+        has_failed = has_failed or task:fail("no")
+      end
+      local id = q:enqueue("flow", payload)
+      testing.drain { flow = run }
+      has_failed = true
+      return id, run
+    end
+
+    local function expect_undone_in_order(steps)
+      assert.equal(steps, #undone)
+      for n, name in ipairs(undone) do
+        assert.equal(tostring(n), name)
+      end
+    end
+
+    it("is enqueued when those before it have ended, and a retry waits for them all", function()
+      local id, run = fail_after(45)
+      assert.equal(20, flow.count(q, "moonq.tasks where parent_id = $1", id))
+      q:retry(id)
+      testing.drain { flow = run, undo = undo }
+      expect_undone_in_order(45)
+      assert.equal("done", q:get(id).status)
+    end)
+
+    it("comes in smaller portions if the payload is large", function()
+      local id = fail_after(5, ("x"):rep(600000))
+      assert.equal(2, flow.count(q, "moonq.tasks where parent_id = $1", id))
+      testing.drain { undo = undo }
+      expect_undone_in_order(5)
+    end)
+
+    it("is not lost to pruning, or with its review", function()
+      local id = fail_after(21)
+      q:transaction(function(tx)
+        tx:query("update moonq.tasks set status = 'done', finished_at = now() where type = 'undo'")
+        tx:query("update moonq._dependencies set state = 'met'")
+      end)
+      q:query("select moonq._prune(0)")
+      assert.equal("error", q:get(id).status)
+      testing.advance("1m")
+      testing.drain { undo = undo }
+      assert.same({ "21" }, undone)
+    end)
+  end)
+
   it("must name a type, or the call is refused with its line", function()
     local id = start(function(task)
       task:step("charge", print, { undo = print })
     end)
     assert.matches("undos_spec.lua:%d+: .*undo", q:get(id).error)
+  end)
+end)
+
+it("the next portion of undos waits while somebody has their task locked", function()
+  local s = scene.new()
+  flow.stop_healing(s.db)
+  local id = s:enqueue("flow")
+  s.q:query(
+    [[
+    insert into moonq._steps (task_id, name, kind, undo)
+    select $1, n, 'step', 'undo' from generate_series(1, 21) n]],
+    id
+  )
+  s.q:cancel(id)
+  flow.connect(s.db):transaction(function(tx)
+    tx:query("select from moonq.tasks where id = $1 for no key update", id)
+    s.q:query("select moonq._cancel(array_agg(id)) from moonq.tasks where type = 'undo'")
+    flow.sweep(s.q)
+    assert.equal(20, flow.count(s.q, "moonq.tasks where type = 'undo'"))
+  end)
+  eventually(function()
+    flow.sweep(s.q)
+    return flow.count(s.q, "moonq.tasks where type = 'undo'") == 21
   end)
 end)
 

@@ -72,6 +72,25 @@ begin
   return members;
 end $$;
 
+-- The set of days has the days from the month's end too, in the bits from this one up: L, L-1, L-2.
+create or replace function moonq._cron_last_day_bit() returns integer
+language sql immutable as $$ select 32 $$;
+
+-- The set that L or L-N stands for.
+create or replace function moonq._cron_last_day(item text)
+returns bigint language plpgsql stable as $$
+declare
+  days_before integer := 0;
+begin
+  if item collate "C" !~* '^L(?:-[0-9]+)?$' then
+    perform moonq._cron_refuse(
+      'day of month "%s" is not L or L-N, as in L-2; these take no range or step', item);
+  elsif length(item) > 1 then
+    days_before := moonq._cron_value(substr(item, 3), 'in L-N, the number', 0, 30, '{}');
+  end if;
+  return 1::bigint << (moonq._cron_last_day_bit() + days_before);
+end $$;
+
 create or replace function moonq._cron_field(
   list text, field text, low integer, high integer, names text[] default '{}'
 ) returns bigint language plpgsql stable as $$
@@ -82,8 +101,11 @@ begin
   foreach item in array string_to_array(list, ',') loop
     if item = '' then
       perform moonq._cron_refuse('%s "%s" has a stray comma', field, list);
+    elsif field = 'day of month' and item collate "C" ~* 'L' then
+      members := members | moonq._cron_last_day(item);
+    else
+      members := members | moonq._cron_item(item, field, low, high, names);
     end if;
-    members := members | moonq._cron_item(item, field, low, high, names);
   end loop;
   return members;
 end $$;
@@ -122,6 +144,9 @@ end $$;
 
 -- The record that the functions below take as `pattern`. As in Vixie cron, a field that begins
 -- with * is a wildcard even when it has a step.
+--   fixed_time  neither the minute nor the hour is a wildcard. Such a tick fires once on the day
+--               of a clock change, even if the clocks skip its time or read it twice
+--   either_day  neither the day of the month nor the day of the week is a wildcard
 create or replace function moonq._cron_parse(
   cron text, out minutes bigint, out hours bigint, out days bigint, out months bigint,
   out weekdays bigint, out fixed_time boolean, out either_day boolean
@@ -146,6 +171,28 @@ returns boolean language sql stable as $$
   select (members >> date_part(unit, wall)::integer) & 1 = 1
 $$;
 
+create or replace function moonq._cron_days_left(wall timestamp)
+returns integer language sql immutable as $$
+  select (date_trunc('month', wall) + interval '1 month')::date - 1 - wall::date
+$$;
+
+create or replace function moonq._cron_has_date(days bigint, wall timestamp)
+returns boolean language sql stable as $$
+  select moonq._cron_has(days, 'day', wall)
+    or (days >> (moonq._cron_last_day_bit() + moonq._cron_days_left(wall))) & 1 = 1
+$$;
+
+-- If an expression restricts both the day of the month and the day of the week, either will do.
+create or replace function moonq._cron_has_day(
+  days bigint, weekdays bigint, either_day boolean, wall timestamp
+) returns boolean language sql stable as $$
+  select case
+    when either_day
+    then moonq._cron_has_date(days, wall) or moonq._cron_has(weekdays, 'dow', wall)
+    else moonq._cron_has_date(days, wall) and moonq._cron_has(weekdays, 'dow', wall)
+  end
+$$;
+
 -- The first matching wall time in [earliest, horizon], or null. It knows nothing of zones.
 create or replace function moonq._cron_next_wall(
   pattern record, earliest timestamp, horizon timestamp
@@ -156,10 +203,7 @@ begin
   while wall <= horizon loop
     if not moonq._cron_has(pattern.months, 'month', wall) then
       wall := date_trunc('month', wall) + interval '1 month';
-    elsif moonq._cron_has(pattern.days, 'day', wall)::integer
-      + moonq._cron_has(pattern.weekdays, 'dow', wall)::integer
-      < (case when pattern.either_day then 1 else 2 end)
-    then
+    elsif not moonq._cron_has_day(pattern.days, pattern.weekdays, pattern.either_day, wall) then
       wall := date_trunc('day', wall) + interval '1 day';
     elsif not moonq._cron_has(pattern.hours, 'hour', wall) then
       wall := date_trunc('hour', wall) + interval '1 hour';
@@ -217,15 +261,17 @@ begin
       = old_offset;
 end $$;
 
--- The first tick after `after`, or null if there is none. It finds the next match as if the offset
--- held, and starts again from any clock change that comes first.
+-- The first tick after `after`, or null if there is none. It finds the next match on the assumption
+-- that the zone's offset stays as it is. If the clocks change before that match, it starts again
+-- from the change.
 create or replace function moonq._cron_search(pattern record, zone text, after timestamptz)
 returns timestamptz language plpgsql stable as $$
 declare
   -- The rarest date, 29 February on a given weekday, can be 40 years from the last.
   horizon timestamp := (after at time zone interval '0') + interval '41 years';
   instant timestamptz := after + interval '1 microsecond';
-  -- Taken at `after`, so that a clock change in the very next microsecond is seen as one.
+  -- The instant whose offset is assumed. It starts at `after` and not at `instant`, so that a clock
+  -- change in the very next microsecond is noticed.
   settled timestamptz := after;
   utc_offset interval;
   wall timestamp;
@@ -271,7 +317,7 @@ exception when invalid_parameter_value then
   return false;
 end $$;
 
--- A search from null or infinity would have no end.
+-- Refuses a null zone, and a time that is null or infinite, from which a search would never end.
 create or replace function moonq._cron_require(zone text, variadic instants timestamptz[])
 returns void language plpgsql stable as $$
 declare

@@ -18,8 +18,8 @@ begin
   end if;
 end $$;
 
--- Returns the schedule with its defaults, or refuses it. What its tasks would be refused for is
--- found here too, while somebody is there to read the error.
+-- Returns the schedule with its defaults filled in, or refuses it. It also makes the checks that
+-- the schedule's tasks will meet, because nobody is there to read the error when a tick fires.
 create or replace function moonq._checked_schedule(s moonq._schedules) returns moonq._schedules
 language plpgsql as $$
 begin
@@ -28,40 +28,60 @@ begin
   s.queue := coalesce(s.queue, 'default');
   s.priority := coalesce(s.priority, 0);
   s.overlap := coalesce(s.overlap, 'allow');
-  perform moonq._check_text('a schedule''s name', s.name), moonq._check_text('type', s.type),
-    moonq._check_text('queue', s.queue), moonq._check_size('the payload', s.payload),
+
+  perform
+    moonq._check_text('a schedule''s name', s.name),
+    moonq._check_text('type', s.type),
+    moonq._check_text('queue', s.queue),
+    moonq._check_size('the payload', s.payload),
     moonq._check_timing(s);
+
   perform moonq._check_text(k.name, k.value, 1024)
   from (values ('serial_key', s.serial_key), ('limit_key', s.limit_key)) k (name, value)
   where k.value is not null;
+
   if s.max_attempts < 1 then
     perform moonq._refuse('max_attempts must be at least 1, not %s', s.max_attempts::text);
   elsif s.overlap not in ('allow', 'skip') then
     perform moonq._refuse('overlap must be ''allow'' or ''skip'', not %L', s.overlap);
   end if;
-  -- In seconds, because adding days to a time would follow the session's clock changes.
+
+  -- Store it in seconds. A day that is added to a time has 23 or 25 hours when the clocks of the
+  -- session's time zone change.
   s.every := make_interval(secs => extract(epoch from s.every));
   return s;
 end $$;
 
--- Adds or replaces a schedule, and returns its next tick. With unchanged times it keeps that tick,
--- even one that was missed. With new times it starts after the last tick, which may have fired
--- while this waited for the row.
+-- Adds or replaces a schedule, and returns its next tick.
 create or replace function moonq._set_schedule(s moonq._schedules) returns timestamptz
 language plpgsql as $$
 begin
   s := moonq._checked_schedule(s);
   s.next_at := moonq._next_tick(s, clock_timestamp());
-  insert into moonq._schedules as stored select (s).*
-  on conflict (name, declared) do update set
-    cron = s.cron, every = s.every, timezone = s.timezone, overlap = s.overlap, type = s.type,
-    payload = s.payload, queue = s.queue, priority = s.priority, max_attempts = s.max_attempts,
-    serial_key = s.serial_key, limit_key = s.limit_key, meta = s.meta,
-    missed_at = null, error = null,
+
+  insert into moonq._schedules as stored
+  select (s).*
+  on conflict (name, declared) do update
+  set cron = s.cron,
+    every = s.every,
+    timezone = s.timezone,
+    overlap = s.overlap,
+    type = s.type,
+    payload = s.payload,
+    queue = s.queue,
+    priority = s.priority,
+    max_attempts = s.max_attempts,
+    serial_key = s.serial_key,
+    limit_key = s.limit_key,
+    meta = s.meta,
+    missed_at = null,
+    error = null,
     next_at = case
+      -- If its times are unchanged it keeps its tick, even one that was missed.
       when (stored.cron, stored.every, stored.timezone)
         is not distinct from (s.cron, s.every, s.timezone)
       then coalesce(stored.missed_at, stored.next_at)
+      -- A tick may have fired while this waited for the row, so read the clock again.
       else moonq._next_tick(s, greatest(clock_timestamp(), stored.last_at))
     end
   returning stored.next_at into s.next_at;
@@ -69,7 +89,7 @@ begin
 end $$;
 
 -- Adds or replaces a schedule, and returns its next tick.
--- Entry point: admin
+-- Entry point: scheduler
 create or replace function moonq.schedule(
   name text,
   cron text default null,
@@ -86,31 +106,56 @@ create or replace function moonq.schedule(
   meta jsonb default null
 ) returns timestamptz language plpgsql as $$
 declare
+  caller_is_allowed constant boolean := moonq._allow_caller();
   s moonq._schedules;
 begin
-  select name, false, cron, type, payload, timezone, queue, every, overlap,
-    priority, max_attempts, serial_key, limit_key, meta
-  into s.name, s.declared, s.cron, s.type, s.payload, s.timezone, s.queue, s.every, s.overlap,
-    s.priority, s.max_attempts, s.serial_key, s.limit_key, s.meta;
+  s.declared := false;
+  s.name := name;
+  s.cron := cron;
+  s.type := type;
+  s.payload := payload;
+  s.timezone := timezone;
+  s.queue := queue;
+  s.every := every;
+  s.overlap := overlap;
+  s.priority := priority;
+  s.max_attempts := max_attempts;
+  s.serial_key := serial_key;
+  s.limit_key := limit_key;
+  s.meta := meta;
   return moonq._set_schedule(s);
 end $$;
 
--- Entry point: admin
+-- Entry point: scheduler
 create or replace function moonq.unschedule(name text) returns boolean
 language plpgsql as $$
 declare
+  caller_is_allowed constant boolean := moonq._allow_caller();
   existed boolean;
 begin
-  delete from moonq._schedules s where s.name = unschedule.name and not s.declared;
+  delete from moonq._schedules s
+  where s.name = unschedule.name
+    and not s.declared;
   existed := found;
-  delete from moonq._schedule_tasks t where t.name = unschedule.name and not t.declared;
+
+  delete from moonq._schedule_tasks t
+  where t.name = unschedule.name
+    and not t.declared;
+
+  delete from moonq._schedule_runs r
+  where r.name = unschedule.name
+    and not r.declared
+    and r.may_be_unfinished;
   return existed;
 end $$;
 
+-- The next `count` ticks of an expression.
 -- Entry point: reader
 create or replace function moonq._cron_preview(
   cron text, timezone text, after timestamptz, count integer
 ) returns setof timestamptz language plpgsql as $$
+declare
+  caller_is_allowed constant boolean := moonq._allow_caller();
 begin
   perform moonq._cron_check(cron, timezone);
   after := coalesce(after, clock_timestamp());

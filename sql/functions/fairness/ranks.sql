@@ -1,98 +1,169 @@
--- Tenants of fair types take turns. Each has a rank, which a start raises by one over its weight,
--- and the lowest rank goes next. A rank is kept in the tenant's turns, and ends with them.
+-- Ranks. Within a priority, each tenant of the fair types has one, and the lowest goes next. A
+-- start raises it by one over the tenant's weight. It is kept in its turns, and ends with them.
+--
+-- The rank of the tenant at the front is that priority's clock. A tenant that has been away starts
+-- from the clock, and so has saved up nothing. One that waits for a limit falls behind the clock,
+-- and catches up only when it starts a task. Until then its rank is its place among those who wait.
 
--- In a large claim a tenant starts several tasks in one turn, which shares the turn's cost.
-create or replace function moonq._turns_in_reach(list bigint, reach integer) returns integer
-language sql immutable as $$
-  select case when list = 1 then reach / least(1 + reach / 64, 8) else reach end
-$$;
+-- In a large claim a tenant starts up to 8 tasks in a row, which shares the cost of its turn. This
+-- is how many turns a round needs then.
+create or replace function moonq._fair_turns_for(tasks integer) returns integer
+language sql immutable as $$ select tasks / least(1 + tasks / 64, 8) $$;
 
-create or replace function moonq._fair_types(turns moonq._turn[]) returns text[]
-language plpgsql stable as $$
+-- What the worker knows of a priority. If that is nothing, chance says whether fair or plain tasks
+-- go first, so that workers which claim only once don't all choose the same.
+create or replace function moonq._standing_of(standings moonq._standing[], priority integer)
+returns moonq._standing language plpgsql as $$
+declare
+  standing moonq._standing;
+begin
+  foreach standing in array coalesce(standings, '{}') loop
+    if standing.priority = priority then
+      return standing;
+    end if;
+  end loop;
+  return (priority, 1, null, random() - 0.5)::moonq._standing;
+end $$;
+
+-- Puts a standing first, in place of the old one, and keeps those of 16 priorities.
+create or replace function moonq._with_standing(standings moonq._standing[], latest moonq._standing)
+returns moonq._standing[] language plpgsql as $$
+declare
+  kept moonq._standing[] := array[latest];
+  standing moonq._standing;
+begin
+  foreach standing in array coalesce(standings, '{}') loop
+    if standing.priority <> latest.priority then
+      kept := kept || standing;
+    end if;
+  end loop;
+  return kept[:16];
+end $$;
+
+-- Moves a priority's clock up to `first`, the place of the first turn in the list 'fair'.
+--
+-- A worker that has not served the priority lately can't go by that alone. The list may be empty
+-- while tenants wait for a limit, or begin with one that has just come back from a long wait. So it
+-- also looks at a sample of the others, which are seldom more than 8 ahead of the clock.
+create or replace function moonq._set_clock(
+  inout standing moonq._standing, first moonq._place, request moonq._request
+) language plpgsql as $$
+begin
+  if (request.moment - standing.seen_at between '0' and '10 s') is not true then
+    select greatest(max(rank) - 8, standing.rank)
+    into standing.rank
+    from (
+      select rank
+      from moonq._turns
+      where priority = standing.priority
+        and coalesce(list) >= 'fair'
+        and +rank >= standing.rank
+        and list <> 'locked'
+        and moonq._serves(request, type, queue)
+      limit 100
+    ) sample;
+  end if;
+  if first.urgency = moonq._urgency(standing.priority) then
+    standing.rank := greatest(standing.rank, first.rank);
+  end if;
+  standing.seen_at := request.moment;
+end $$;
+
+-- The lowest rank that the tenant of an arriving turn may have already. It is behind the clock if
+-- tenants wait for the limit of a whole type or queue, or if that has just let the `first` one go.
+create or replace function moonq._lowest_rank(arriving tid[], first moonq._place, clock float8)
+returns float8 language plpgsql as $$
+begin
+  return least(clock, case when first.rank > 0 then first.rank end, (
+    select min((bucket).first_fair.rank)
+    from (select distinct type, queue from moonq._turns where ctid = any (arriving)) lanes,
+      unnest(array[moonq._bucket_name(type, null, null), moonq._bucket_name(null, queue, null)])
+        as total,
+      moonq._saved_bucket(total)
+  ));
+end $$;
+
+-- These turns, as far as the `horizon`, with the other ranked turns of their tenants. A tenant's
+-- lanes must share one rank, and be merged in the order of their tasks. For a turn that has no rank
+-- yet, it looks from the `lowest` on.
+create or replace function moonq._tenants_turns(
+  turns tid[], horizon moonq._place, lowest float8, request moonq._request
+) returns tid[] language plpgsql as $$
 begin
   return array(
-    select t.type from (select distinct type from unnest(turns) where priority is not null) t
-    where (select fair from moonq._types y where y.type = t.type)
+    with first_turns as (
+      select ctid, priority, tenant, rank
+      from moonq._turns
+      where ctid = any (turns)
+        and kind <> 'reminder'
+        and (urgency, rank, run_at, seq)::moonq._place <= horizon
+    ), tenants as (
+      -- Below this rank there are only dead turns, which an old snapshot may keep by the thousand.
+      select priority, tenant, min(coalesce(nullif(rank, 0), lowest)) as least_rank
+      from first_turns
+      group by priority, tenant
+    )
+    select ctid from first_turns
+    union
+    select other.ctid
+    from tenants, lateral (
+      select ctid
+      from moonq._turns t
+      where (t.priority, t.tenant) = (tenants.priority, tenants.tenant)
+        and coalesce(t.list) >= 'fair'
+        and +t.rank >= least_rank
+        and t.list <> 'locked'
+        and moonq._serves(request, type, queue)
+        and (request.passed_turns is null or ctid not in (select unnest(request.passed_turns)))
+      offset 0
+    ) other
   );
 end $$;
 
--- As `_lanes_of`, but a fair tenant comes with all of its lanes of that priority, at one rank.
--- `rank` is that of the tenant whose turn it is. One that has been away starts from there. A new
--- one starts half a turn behind, or a tenant that enqueues one task at a time would always be next.
-create or replace function moonq._ranked_lanes_of(
-  turns moonq._turn[], request moonq._request, rank float8, out lanes moonq._lane[]
-) language plpgsql as $$
+-- Gives each lane the rank, the weight and the fold of its tenant. A new tenant starts half a step
+-- behind the clock. Otherwise one that enqueues a task at a time would always be next.
+create or replace function moonq._rank_lanes(inout lanes moonq._lane[], clock float8)
+language plpgsql as $$
 declare
-  fair_types text[] := moonq._fair_types(turns);
   ranked record;
 begin
-  -- A new worker learns how far the tenants have come from those that wait for a limit.
-  if rank = 0 and fair_types <> '{}' then
-    rank := coalesce((select min(t.rank) from moonq._served_turns(request) t where +t.rank > 0), 1);
-  end if;
-  turns := turns || array(
-    select t.turn from (
-      select tenant, priority,
-        min(coalesce(nullif((place).rank, 0), _ranked_lanes_of.rank)) as least_rank
-      from unnest(turns) where type = any (fair_types) group by tenant, priority
-    ) fair, lateral (
-      select turn from moonq._served_turns(request) t where +t.rank > 0 and +t.rank >= least_rank
-        and (turn).tenant = fair.tenant and (turn).priority = fair.priority offset 0
-    ) t
-  );
-  fair_types := moonq._fair_types(turns);
-  -- Turns leave a bucket's waiting list only under the limits' lock.
-  perform moonq._lock_limits() from unnest(turns) where list > 2 limit 1;
-  lanes := moonq._lanes_of(turns, request);
   for ranked in
-    select ordinality as n, max((place).rank) over (partition by tenant, priority) as highest,
-      type = any (fair_types) as is_fair,
+    select
+      ordinality as n,
+      max((place).rank) over (partition by tenant) as highest,
+      (array_agg(place) filter (where is_fold) over (partition by tenant, type))[1] as fold_at,
       coalesce((select weight from moonq._weights w where w.tenant = lane.tenant), 1) as weight
     from unnest(lanes) with ordinality lane
   loop
     lanes[ranked.n].weight := ranked.weight;
-    lanes[ranked.n].place.rank := case when not ranked.is_fair then 0
-      else greatest(coalesce(nullif(ranked.highest, 0), rank + 0.5 / ranked.weight), rank) end;
+    lanes[ranked.n].fold_at := ranked.fold_at;
+    lanes[ranked.n].place.rank := case
+      when not (lanes[ranked.n]).is_fair then 0
+      when ranked.highest = 0 then clock + 0.5 / ranked.weight
+      else ranked.highest
+    end;
   end loop;
-end $$;
-
--- Up to `reach` due tasks of one priority, by the rank that each one's tenant would have by then.
-create or replace function moonq._choose_by_turns(
-  lanes moonq._lane[], request moonq._request, reach integer, out choice moonq._choice
-) language plpgsql as $$
-begin
-  select array_agg(ctid), array_agg(n), array_agg(may_prefetch), sum(size), null
-  into choice from (
-    select t.* from (
-      select array_agg(ordinality::int) as numbers, max((place).rank) as rank, weight,
-        ceil(reach::float8 * weight / sum(weight) over ()) as share
-      from unnest(lanes) with ordinality where (room <= 0) is not true group by tenant, weight
-    ) tenant, lateral (
-      select *, row_number() over (rows current row) - 1 as before from (
-        select t.*, n from unnest(numbers) n, lateral (
-          select * from moonq._lane_tasks(lanes[n], request) limit least(share, (lanes[n]).room)
-        ) t
-        where due order by run_at, seq limit share
-      ) t
-    ) t
-    order by tenant.rank + before::float8 / weight, run_at, seq limit reach
-  ) t;
 end $$;
 
 -- Raises each tenant's rank for the tasks that it has started, in all of its lanes.
 create or replace function moonq._charge_tenants(
-  inout lanes moonq._lane[], choice moonq._choice, started moonq._started
+  inout lanes moonq._lane[], started moonq._started, clock float8
 ) language plpgsql as $$
 declare
   charged record;
 begin
   for charged in
-    select n, sum(sum(starts)) over (partition by (lanes[n]).tenant)::float8 as starts from (
+    with counted (n, starts) as (
       select generate_subscripts(lanes, 1), 0
-      union all select choice.lanes[nth], 1 from unnest(started.nths) nth
-    ) counted (n, starts) where (lanes[n]).place.rank > 0 group by n
+      union all
+      select unnest(started.lanes), 1
+    )
+    select n, sum(sum(starts)) over (partition by (lanes[n]).tenant)::float8 as starts
+    from counted
+    group by n
   loop
+    continue when charged.starts = 0;
     lanes[charged.n].place.rank :=
-      (lanes[charged.n]).place.rank + charged.starts / (lanes[charged.n]).weight;
+      greatest((lanes[charged.n]).place.rank, clock) + charged.starts / (lanes[charged.n]).weight;
   end loop;
 end $$;

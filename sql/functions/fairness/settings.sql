@@ -4,11 +4,7 @@
 create or replace function moonq._fairness_changed() returns trigger
 language plpgsql as $$
 begin
-  perform moonq._lock_limits();
-  update moonq._turns set list = 2, urgency = 0, rank = 0, author = default where ctid = any (array(
-    select ctid from moonq._turns where list <> 2 and type = new.type and priority is not null
-    for update skip locked
-  ));
+  perform moonq._unsort_turns(new.type);
   return null;
 end $$;
 
@@ -21,6 +17,8 @@ when (new.fair <> old.fair) execute function moonq._fairness_changed();
 -- Entry point: admin
 create or replace function moonq.set_weight(limit_key text, weight integer) returns void
 language plpgsql as $$
+declare
+  caller_is_allowed constant boolean := moonq._allow_caller();
 begin
   perform moonq._check_text('limit_key', limit_key, 1024);
   if weight not between 1 and 1000 then

@@ -1,10 +1,10 @@
--- Setting limits. buckets.sql enforces the limits.
+-- Setting limits. admitting.sql enforces them.
 
 -- Reads a rate like '100/m' or '5/10s'.
 create or replace function moonq._parse_rate(rate text, out most integer, out period interval)
 language plpgsql as $$
 declare
-  parts text[] := regexp_match(rate, '^\s*(\d{1,9})\s*/\s*(\d{0,6})\s*([a-z]+)\s*$');
+  parts text[] := regexp_match(rate, e'^\\s*(\\d{1,9})\\s*/\\s*(\\d{0,6})\\s*([a-z]+)\\s*$');
 begin
   most := parts[1];
   period := coalesce(nullif(parts[2], '')::int, 1) * case
@@ -28,21 +28,25 @@ begin
     perform moonq._refuse('concurrency must be 0 or more, not %s', concurrency::text);
   end if;
   insert into moonq._limits (scope, name, declared, per_key, limit_key, most, period)
-  select scope, name, declared, per_key, limit_key, l.* from (
+  select scope, name, declared, per_key, limit_key, l.*
+  from (
     select concurrency, null::interval where concurrency is not null
     union all
     select (moonq._parse_rate(rate)).* where rate is not null
   ) l;
 end $$;
 
--- Has the next claim count the running tasks against the new limits, and let waiting lanes go.
--- Doing that here would keep the limits' lock, and so stall claims, until the caller commits.
+-- Has the next claim let go the lanes that now have room: those of one tenant, or of all. Doing
+-- that here would keep the limits' lock, and so stall claims, until the caller commits.
 create or replace function moonq._limits_changed(scope text, name text, tenant text) returns void
 language plpgsql as $$
 begin
-  insert into moonq._turns (list, urgency, run_at, type, queue, tenant) values (
-    2, 0, '-infinity',
-    case scope when 'type' then name end, case scope when 'queue' then name end, tenant
+  perform moonq._add_reminders(
+    case when tenant is null then 'limit_change' else 'reminder' end::moonq._turn_kind,
+    array[case scope when 'type' then name end],
+    array[case scope when 'queue' then name end],
+    array[tenant],
+    null
   );
   notify moonq_wake;
 end $$;
@@ -59,6 +63,7 @@ create or replace function moonq.set_limit(
   limit_key text default null
 ) returns void language plpgsql as $$
 declare
+  caller_is_allowed constant boolean := moonq._allow_caller();
   target constant text := case when type is null then 'queue' else 'type' end;
 begin
   if (type is null) = (queue is null) then
@@ -71,9 +76,12 @@ begin
   perform moonq._check_text(target, coalesce(type, queue));
   per_key := coalesce(per_key, limit_key is not null);
 
-  perform pg_advisory_xact_lock(moonq._lock_space(), 2);
+  -- Two calls at once would each miss the other's row, and leave both limits in force.
+  perform pg_advisory_xact_lock(moonq._lock_space(), moonq._declarations_key());
   delete from moonq._limits l
-  where l.scope = target and l.name = coalesce(type, queue) and not l.declared
+  where l.scope = target
+    and l.name = coalesce(type, queue)
+    and not l.declared
     and l.per_key = set_limit.per_key
     and coalesce(l.limit_key, '') = coalesce(set_limit.limit_key, '');
   perform moonq._add_limit(

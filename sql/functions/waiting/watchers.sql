@@ -4,6 +4,8 @@
 -- Entry point: producer reader
 create or replace function moonq._watch(task uuid) returns void
 language plpgsql as $$
+declare
+  caller_is_allowed constant boolean := moonq._allow_caller();
 begin
   insert into moonq._watchers values (task, clock_timestamp() + interval '1 minute')
   on conflict (task_id) do update set expires_at = excluded.expires_at;
@@ -13,6 +15,8 @@ end $$;
 -- Entry point: producer reader
 create or replace function moonq.watch(id uuid) returns timestamptz
 language plpgsql as $$
+declare
+  caller_is_allowed constant boolean := moonq._allow_caller();
 begin
   if not exists (select from moonq.tasks t where t.id = watch.id) then
     raise no_data_found using message = format('moonq: there is no task %s', id);

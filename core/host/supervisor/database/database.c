@@ -18,6 +18,8 @@ void mq_database_open(mq_database *self, const mq_settings *settings, uv_loop_t 
                         .lease = {.worker = worker, .margin = fmin(settings->lease / 10, 1)},
                         .claimer = {.worker = worker, .token = settings->id},
                         .recorder = {.worker = worker},
+                        .emitter = {.recorder = &self->recorder},
+                        .saver = {.worker = worker},
                         .upkeep = {.lease = settings->lease},
                         .problems = {.log = log},
                         .listener = {.id = settings->id}};
@@ -34,9 +36,13 @@ void mq_database_open(mq_database *self, const mq_settings *settings, uv_loop_t 
   self->claim_link.name = "claims";
   self->outcome_link.name = "outcomes";
   self->outcome_link.leaves_errors = true;
+  self->spare.link = self->outcome_link;
+  self->spare.link.name = "spare";
   self->listener.link.name = "listener";
   self->listener.link.conninfo = settings->listen_database;
   self->listener.link.wakeups = &self->listener.wakeups;
+  self->listener.wakeups.watched = &self->recorder.gathering.watched;
+  self->listener.wakeups.held = &self->worker.held;
 }
 
 void mq_database_serve(mq_database *self, const mq_handlers *handlers) {
@@ -93,21 +99,40 @@ static void log_rescued(mq_database *self, int64_t *count, const char *which) {
   *count = 0;
 }
 
+static void log_refusal(mq_database *self, mq_write *write, const mq_link *link) {
+  if (!write->refused) return;
+  mq_log_task(self->log, MQ_WARN, "unrecorded", write->refused);
+  mq_log_end(self->log, mq_slice_of(link->connection.error.message));
+  write->refused = NULL;
+}
+
 static void follow_outcomes(mq_database *self) {
-  const char *error = self->outcome_link.connection.error.message;
+  log_refusal(self, &self->write, &self->outcome_link);
+  log_refusal(self, &self->spare_write, &self->spare.link);
   bool has_freed = take(&self->recorder.has_freed);
   for (mq_task *task; (task = self->recorder.written.first); mq_task_free(task)) {
     if (has_freed) mq_claimer_note_freed(&self->claimer, task);
     if (task->outcome.verdict != MQ_UNSTARTED) mq_log_outcome(self->log, task);
   }
-  if (take(&self->recorder.was_refused)) {
-    mq_log_task(self->log, MQ_WARN, "unrecorded", self->recorder.refused.last);
-    mq_log_end(self->log, mq_slice_of(error));
-  }
+  if (*self->emitter.problem)
+    mq_log_once(self->log, "unrecorded", "output: %s", self->emitter.problem);
+  *self->emitter.problem = 0;
   if (*self->upkeep.problem) mq_log_once(self->log, "upkeep", "%s", self->upkeep.problem);
   *self->upkeep.problem = 0;
   log_rescued(self, &self->upkeep.rescued, "of workers whose lease lapsed");
-  if (take(&self->upkeep.has_freed) || has_freed) mq_claimer_wake(&self->claimer);
+  if (take(&self->upkeep.has_freed) || has_freed) {
+    mq_claimer_wake(&self->claimer);
+    self->has_followed_write = true;
+  }
+}
+
+/* A write that frees a task says so twice, in either order: by its reply and by a notification.
+ * A claim for each would double the claims of a serial key. */
+static void follow_echo(mq_database *self) {
+  mq_wakeups *wakeups = &self->listener.wakeups;
+  wakeups->outcome_backend = PQbackendPID(self->outcome_link.connection.pg);
+  if (self->outcome_link.awaits_reply) return;
+  if (take(&wakeups->has_echo) && !self->has_followed_write) mq_claimer_wake(&self->claimer);
 }
 
 static void follow_lease_and_listener(mq_database *self, const mq_load *load) {
@@ -121,7 +146,11 @@ static void follow_lease_and_listener(mq_database *self, const mq_load *load) {
   log_rescued(self, &self->lease.forgotten, "whose outcome the database had lost");
   wakeups->is_outdated |= self->is_stopping;
   if (take(&wakeups->has_work)) mq_claimer_wake(claimer);
-  claimer->wake_at = fmin(claimer->wake_at, mq_wakeups_poll_at(wakeups, self->alarm->now));
+  if (take(&wakeups->has_plain_work))
+    claimer->wake_at = fmin(claimer->wake_at, claimer->asked_at + MQ_CLAIM_SPACING);
+  wakeups->has_news = false;
+  if (!self->claim_link.awaits_reply)
+    claimer->wake_at = fmin(claimer->wake_at, mq_wakeups_poll_at(wakeups, claimer->claimed_at));
 
   /* A renewal says which tasks were cancelled, whether the lease is lost, and who listens. */
   if (take(&wakeups->has_cancels)) self->lease.renew_at = 0;
@@ -133,7 +162,7 @@ static void on_declared(void *candidate, const mq_reply *reply) {
   mq_handlers *handlers = candidate;
   const mq_error *error = reply->error;
   handlers->is_declared = !error;
-  if (error && (error->code == MQ_ERROR_SCHEMA || mq_is_refusal(error)))
+  if (error && (error->code == MQ_ERROR_SCHEMA || mq_is_lasting(error)))
     mq_buffer_add_text(&handlers->problem, error->message);
 }
 
@@ -141,7 +170,7 @@ static bool declare(const mq_database *self, mq_request *request) {
   mq_handlers *handlers = self->to_declare;
   if (!handlers || !handlers->is_loaded) return false;
   request->callback = (mq_callback){on_declared, handlers};
-  mq_add_statement(request, mq_schema_request("declare_as"));
+  mq_add_statement(request, "select moonq._declare($1, $2, $3)");
   mq_buffer_add(mq_add_jsonb(request), handlers->declarations.data, handlers->declarations.length);
   mq_add_int8(request, self->worker.id);
   mq_add_float8(request, self->worker.lease);
@@ -150,8 +179,8 @@ static bool declare(const mq_database *self, mq_request *request) {
 
 static bool audit(mq_database *self, mq_request *request) {
   if (self->claimer.token == self->worker.id) self->lease.audited_at = mq_now(); /* no claim yet */
-  if (fmax(self->claim_link.opened_at, self->outcome_link.opened_at) <= self->lease.audited_at)
-    return false;
+  double opened_at = fmax(self->outcome_link.opened_at, self->spare.link.opened_at);
+  if (fmax(self->claim_link.opened_at, opened_at) <= self->lease.audited_at) return false;
   mq_lease_audit(&self->lease, request);
   return true;
 }
@@ -164,7 +193,7 @@ static void claim(mq_database *self, const mq_load *load, mq_request *request) {
   if (plan.claim.wanted)
     mq_claimer_claim(claimer, &plan.claim, request);
   else if (self->settings->drain && claimer->is_exhausted && self->upkeep.has_swept &&
-           LIST_EMPTY(&self->worker.tasks))
+           !self->upkeep.has_more && LIST_EMPTY(&self->worker.tasks))
     mq_claimer_check_drained(claimer, request);
   mq_buffer_free(&plan.claim.prefetch_types);
 }
@@ -179,6 +208,30 @@ static void advance_claims(mq_database *self, const mq_load *load) {
   mq_link_send(&self->claim_link, &request);
 }
 
+/* A host that is about to exit writes at once, and so does one that can't hear of watchers. But
+ * while claimed tasks wait for a slot, gathering their outcomes makes it finish sooner. */
+static bool may_gather(const mq_database *self, bool has_ready) {
+  return has_ready || (!self->is_stopping && !self->settings->drain && self->listener.hears);
+}
+
+/* When both are due, outcomes and output take turns. */
+static void record(mq_database *self, bool has_ready, mq_request *request) {
+  mq_write_options options = {.may_gather = may_gather(self, has_ready), .may_be_slow = true};
+  bool is_output =
+      !self->was_output && mq_emitter_write(&self->emitter, true, self->alarm, request);
+  if (!is_output) mq_recorder_write(&self->recorder, &self->write, options, self->alarm, request);
+  if (!request->count) is_output = mq_emitter_write(&self->emitter, true, self->alarm, request);
+  if (request->count) self->was_output = is_output;
+}
+
+/* Steps take turns with both of those. */
+static void record_or_save(mq_database *self, bool has_ready, mq_request *request) {
+  bool is_steps = !self->was_steps && mq_saver_write(&self->saver, request);
+  if (!is_steps) record(self, has_ready, request);
+  if (!request->count) is_steps = mq_saver_write(&self->saver, request);
+  if (request->count) self->was_steps = is_steps;
+}
+
 static void advance_outcomes(mq_database *self, bool has_ready) {
   if (!mq_link_advance(&self->outcome_link, self->lease.demoted_at)) return;
   mq_request request = {0};
@@ -186,9 +239,23 @@ static void advance_outcomes(mq_database *self, bool has_ready) {
   if (mq_database_is_serving(self) && mq_is_due(self->alarm, self->upkeep.sweep_at)) {
     if (!mq_problems_look(&self->problems, &request))
       mq_upkeep_sweep(&self->upkeep, contact, &request);
-  } else if (!mq_recorder_write_progress(&self->recorder, self->alarm, &request))
-    mq_recorder_write(&self->recorder, self->alarm, has_ready, &request);
+  } else if (!mq_recorder_write_progress(&self->recorder, self->alarm, &request)) {
+    record_or_save(self, has_ready, &request);
+  }
+  if (request.count) self->has_followed_write = false;
   mq_link_send(&self->outcome_link, &request);
+}
+
+static void advance_spare(mq_database *self, bool has_ready) {
+  bool has_work =
+      mq_recorder_waiting(&self->recorder) > 0 || mq_emitter_is_due(&self->emitter, self->alarm);
+  if (!mq_spare_advance(&self->spare, &self->outcome_link, has_work, self->lease.demoted_at))
+    return;
+  mq_request request = {0};
+  mq_write_options options = {.may_gather = may_gather(self, has_ready)};
+  mq_recorder_write(&self->recorder, &self->spare_write, options, self->alarm, &request);
+  if (!request.count) mq_emitter_write(&self->emitter, false, self->alarm, &request);
+  mq_link_send(&self->spare.link, &request);
 }
 
 static void advance_lease(mq_database *self, const mq_load *load) {
@@ -216,16 +283,20 @@ static mq_readiness readiness(const mq_database *self, const mq_load *load) {
   return (mq_readiness){.is_idle = has_room && can_claim && mq_database_is_serving(self),
                         .has_backlog = claimer->has_more,
                         .load = (held + (claimer->lost_token != 0)) / (double)load->concurrency,
-                        .claimed = claimer->count};
+                        .claimed = claimer->count,
+                        .claimed_at = claimer->claimed_at};
 }
 
 void mq_database_advance(mq_database *self, mq_load *load, bool has_ready) {
   follow_outcomes(self);
+  follow_echo(self);
   follow_lease_and_listener(self, load);
   load->unwritten = mq_recorder_unwritten(&self->recorder);
-  load->unwritten_bytes = self->recorder.unsent.bytes + self->recorder.refused.bytes;
+  load->unwritten_bytes = mq_recorder_bytes(&self->recorder);
   advance_claims(self, load);
+  mq_saver_decline(&self->saver, load->running, self->alarm);
   advance_outcomes(self, has_ready);
+  advance_spare(self, has_ready);
   mq_listener_advance(&self->listener, self->lease.demoted_at, &self->worker,
                       readiness(self, load));
   advance_lease(self, load);
@@ -235,6 +306,7 @@ void mq_database_close(mq_database *self) {
   mq_link_close(&self->lease_link);
   mq_link_close(&self->claim_link);
   mq_link_close(&self->outcome_link);
+  mq_link_close(&self->spare.link);
   mq_link_close(&self->listener.link);
   mq_wakeups_reset(&self->listener.wakeups);
   mq_cursors_free(&self->claimer.cursors);

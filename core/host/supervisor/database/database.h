@@ -1,13 +1,15 @@
-/* Drives the protocol of core/queue over the host's four connections. It knows nothing of runners.
- */
+/* Drives the protocol of core/queue over the host's connections. It knows nothing of runners. */
 #pragma once
 
 #include "host/supervisor/database/listener.h"
 #include "host/supervisor/database/policy.h"
 #include "host/supervisor/database/problems.h"
+#include "host/supervisor/database/spare.h"
 #include "host/supervisor/settings.h"
+#include "queue/emitter.h"
 #include "queue/lease.h"
 #include "queue/recorder.h"
+#include "queue/saver.h"
 #include "queue/upkeep.h"
 
 typedef struct {
@@ -21,7 +23,15 @@ typedef struct {
   mq_claimer claimer;
   int claim_term; /* of the lease, when the last claim was sent */
   mq_link outcome_link;
+  mq_write write;
+  mq_spare spare;
+  mq_write spare_write;
   mq_recorder recorder;
+  mq_emitter emitter;
+  bool was_output; /* the last write on the outcomes' link, so that neither starves the other */
+  mq_saver saver;
+  bool was_steps;          /* the same, for steps and the other two */
+  bool has_followed_write; /* the last reply on that link woke the claimer */
   mq_upkeep upkeep;
   mq_problems problems;
   mq_listener listener;

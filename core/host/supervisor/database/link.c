@@ -63,6 +63,7 @@ static void finish(mq_link *self, bool was_dialling) {
   if (self->awaits_reply) {
     self->awaits_reply = false;
     mq_schema_explain(&connection->error);
+    mq_error_hide_values(&connection->error);
     mq_error_code code = connection->error.code;
     self->has_succeeded |= !code;
     has_failed = code && !(self->leaves_errors && code == MQ_ERROR_SQL);
@@ -72,7 +73,7 @@ static void finish(mq_link *self, bool was_dialling) {
     back_off(self, connection->error.message);
   else if (was_dialling)
     self->opened_at = mq_now();
-  if (has_failed && self->wakeups) mq_link_close(self); /* see mq_wakeups_arm */
+  if (has_failed && self->wakeups) mq_link_close(self); /* see mq_wakeups_advance */
 }
 
 static void step(mq_link *self) {
@@ -113,12 +114,13 @@ bool mq_link_is_up(const mq_link *self) {
 void mq_link_send(mq_link *self, mq_request *request) {
   if (!request->count) return;
   self->awaits_reply = true;
+  self->sent_at = mq_now();
   self->callback = request->callback;
   unwatch(self);
   mq_request_send(request, &self->connection, mq_now() + self->timeout);
   mq_request_free(request);
   step(self);
-  bool has_heard = self->wakeups && (self->wakeups->has_work || self->wakeups->has_cancels);
+  bool has_heard = self->wakeups && (self->wakeups->has_news || self->wakeups->has_work);
   mq_alarm_set(self->alarm, self->awaits_reply && !has_heard ? self->connection.deadline : 0);
 }
 

@@ -23,6 +23,7 @@ typedef struct {
   uv_poll_t *poll;
   int polled; /* its descriptor */
   bool awaits_reply;
+  double sent_at;
   mq_callback callback;
   int failures;        /* since it last recovered */
   double recovered_at; /* unless it fails again first */

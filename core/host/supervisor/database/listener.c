@@ -1,4 +1,5 @@
 #include "host/supervisor/database/listener.h"
+#include "base/interval.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -6,7 +7,7 @@
 static const double TEST_EVERY = 5, TEST_TIME = 2, RETRY_DEAF = 30;
 
 /* Another link sends every third probe. A pooler that hands out its latest backend then gives that
- * link the listener's, and one that takes turns gives the listener two different ones. */
+ * link the listener's, and one that alternates gives the listener two different ones. */
 enum { PROBES = 13, OTHERS_PROBE = 3 };
 static const char PROBE[] = "select pg_catalog.pg_backend_pid() as backend";
 
@@ -73,8 +74,10 @@ static void add_about_test_channel(mq_listener *self, const char *command, mq_re
 
 static void on_test_sent(void *listener, const mq_reply *reply) {
   mq_listener *self = listener;
-  if (self->test_deadline < MQ_NEVER)
-    self->test_deadline = reply->error ? MQ_NEVER : mq_now() + TEST_TIME;
+  if (self->test_deadline == MQ_NEVER) return;
+  self->test_deadline = reply->error ? MQ_NEVER : mq_now() + TEST_TIME;
+  /* The next test would put the deadline off, so this one is judged first. */
+  if (!reply->error) self->test_at = fmax(self->test_at, self->test_deadline);
 }
 
 bool mq_listener_test(mq_listener *self, mq_request *request) {
@@ -86,7 +89,7 @@ bool mq_listener_test(mq_listener *self, mq_request *request) {
   }
   if (self->stage < MQ_TESTING || !self->link.connection.pg || !mq_is_due(alarm, self->test_at))
     return false;
-  self->test_at = alarm->now + TEST_EVERY;
+  self->test_at = alarm->now + mq_interval(TEST_EVERY);
   self->test_deadline = alarm->now + self->link.timeout + TEST_TIME;
   request->callback = (mq_callback){on_test_sent, self};
   request->uses_no_table = true;
@@ -100,6 +103,7 @@ static void on_listening(void *listener, const mq_reply *reply) {
 
 void mq_listener_advance(mq_listener *self, double demoted_at, const mq_worker *worker,
                          mq_readiness readiness) {
+  if (!self->link.connection.pg) mq_wakeups_reset(&self->wakeups); /* which ends its polling */
   if (!mq_link_advance(&self->link, demoted_at)) return;
   if (self->opened_at != self->link.opened_at) {
     self->opened_at = self->link.opened_at;
@@ -119,7 +123,7 @@ void mq_listener_advance(mq_listener *self, double demoted_at, const mq_worker *
     mq_add_statement(&request, "listen moonq_wake");
     mq_add_statement(&request, "listen moonq_stop");
   } else if (self->stage == MQ_LISTENING) {
-    mq_wakeups_arm(&self->wakeups, worker, readiness, self->link.alarm, &request);
+    mq_wakeups_advance(&self->wakeups, worker, readiness, self->link.alarm, &request);
   }
   mq_link_send(&self->link, &request);
 }

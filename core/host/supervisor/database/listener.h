@@ -39,6 +39,6 @@ bool mq_listener_judge(mq_listener *self);
 /* Adds a probe or a test to a request for another link, if one is due. Returns whether it did. */
 bool mq_listener_test(mq_listener *self, mq_request *request);
 
-/* The last two are for mq_wakeups_arm. */
+/* The last two are for mq_wakeups_advance. */
 void mq_listener_advance(mq_listener *self, double demoted_at, const mq_worker *worker,
                          mq_readiness readiness);

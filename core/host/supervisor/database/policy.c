@@ -48,7 +48,7 @@ static double next_claim_at(const mq_load *load, const mq_claimer *claimer, int 
   return claimer->claimed_at + (will_free_more ? GATHER : 0);
 }
 
-/* A batch's first task had a slot and its turn in the order. The others share both. */
+/* A batch's first task had a slot and its place in the order. The others share both. */
 static mq_plan plan_top_up(const mq_load *load) {
   int wanted = (int)fmin(load->batch_room, LARGEST_CLAIM);
   mq_claim claim = {.slots = wanted,

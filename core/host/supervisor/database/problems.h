@@ -1,5 +1,6 @@
 /* Logs what is wrong with the database and beyond moonq's power to mend, each problem once. The
- * list is the one that `moonq doctor` prints: sql/functions/operating/database_problems.sql. */
+ * list is the one that `moonq doctor` prints: sql/functions/operating/database_problems.sql.
+ * The same look logs the signals that tasks have left unread. */
 #pragma once
 
 #include "host/supervisor/log.h"

@@ -29,21 +29,40 @@ static double seconds_due(const mq_task *task) {
 }
 
 int mq_batch_room(const mq_task *self) {
-  const mq_tasks *tasks = &self->batch->tasks;
-  return self->row.alone || tasks->bytes >= MOST_BYTES ? 0 : self->type->batch_size - tasks->count;
+  const mq_batch *batch = self->batch;
+  return batch->tasks.bytes >= MOST_BYTES ? 0 : batch->size - batch->tasks.count;
+}
+
+static int largest_batch_for(const mq_task *task) {
+  int size = task->type->batch_size;
+  if (task->row.alone) return 1;
+  return task->row.batch_limit > 0 && task->row.batch_limit < size ? task->row.batch_limit : size;
+}
+
+/* The newest batch of the task's type that it can join, or NULL. */
+static mq_task *batch_for(const mq_tasks *filling, const mq_task *task) {
+  for (mq_task *self = filling->last; self; self = self->previous)
+    if (self->type == task->type && mq_batch_room(self) > 0 &&
+        self->batch->tasks.count < largest_batch_for(task))
+      return self;
+  return NULL;
 }
 
 void mq_batch_gather(mq_tasks *filling, mq_task *task, bool has_more) {
-  mq_task *self = task->row.alone ? NULL : filling->last;
-  while (self && (self->type != task->type || self->row.alone)) self = self->previous;
-  if (!self || mq_batch_room(self) == 0) {
+  mq_task *self = batch_for(filling, task);
+  if (!self) {
     self = new_batch(task);
+    self->batch->size = task->type->batch_size;
     self->batch->due_at = self->since + task->type->batch_wait - seconds_due(task);
     mq_task_move(self, filling, NULL);
   }
+  mq_batch *batch = self->batch;
   if (task->row.priority > self->row.priority) self->row.priority = task->row.priority;
-  self->batch->may_grow = has_more;
-  mq_task_move(task, &self->batch->tasks, NULL);
+  if (task->row.batch_limit) batch->due_at = 0; /* it has been in a batch before */
+  if (largest_batch_for(task) < batch->size) batch->size = largest_batch_for(task);
+  batch->is_limited |= task->row.is_limited;
+  batch->may_grow = has_more;
+  mq_task_move(task, &batch->tasks, NULL);
 }
 
 mq_task *mq_batch_to_grow(const mq_tasks *filling) {
@@ -52,14 +71,28 @@ mq_task *mq_batch_to_grow(const mq_tasks *filling) {
   return self;
 }
 
-void mq_batch_advance(mq_tasks *filling, mq_tasks *ready, mq_alarm *alarm, bool waits) {
+/* Its tasks are about to go back to the queue. */
+static void limit_next_batches(const mq_task *self, int size) {
+  for (mq_task *task = self->batch->tasks.first; task; task = task->next)
+    task->outcome.batch_limit = size;
+}
+
+void mq_batch_advance(mq_tasks *filling, mq_tasks *ready, mq_tasks *ended, mq_alarm *alarm,
+                      bool waits) {
   for (mq_task *self = filling->first, *next; self; self = next) {
     next = self->next;
-    if (mq_batch_room(self) > 0 &&
-        (self->batch->may_grow || (waits && !mq_is_due(alarm, self->batch->due_at))))
-      continue;
-    self->since = alarm->now;
-    make_ready(self, ready);
+    mq_batch *batch = self->batch;
+    bool has_room = mq_batch_room(self) > 0;
+    if (has_room && batch->may_grow) continue;
+    if (has_room && waits && !mq_is_due(alarm, batch->due_at)) {
+      batch->has_waited = true;
+    } else if (batch->has_waited && batch->is_limited) {
+      limit_next_batches(self, self->type->batch_size);
+      mq_batch_end(self, MQ_UNSTARTED, ready, ended);
+    } else {
+      self->since = alarm->now;
+      make_ready(self, ready);
+    }
   }
 }
 
@@ -132,8 +165,16 @@ void mq_batch_end(mq_task *self, mq_verdict verdict, mq_tasks *ready, mq_tasks *
   bool splits = mq_batch_splits(self, verdict);
   if (splits || verdict == MQ_SNOOZE) {
     mq_batch_drop_cancelled(self, ended);
-    if (splits) run_again(tasks, (tasks->count + 1) / 2, ready);
-    run_again(tasks, tasks->count, ready);
+    int size = splits ? (tasks->count + 1) / 2 : tasks->count;
+    if (self->batch->is_limited) {
+      limit_next_batches(self, size);
+      verdict = MQ_RELEASE;
+    } else {
+      run_again(tasks, size, ready);
+      run_again(tasks, tasks->count, ready);
+    }
+  } else if (verdict == MQ_LOST && tasks->first && largest_batch_for(tasks->first) > 1) {
+    limit_next_batches(self, (tasks->count + 1) / 2);
   }
   end_tasks(self, verdict, ended);
   mq_task_move(self, NULL, NULL);

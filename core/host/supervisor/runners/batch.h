@@ -2,7 +2,11 @@
  *
  * A batch goes through the pool as one task, its stand-in, which the database doesn't know. So it
  * takes one slot, and is assigned, revoked, timed and stopped as any task is. The stand-in owns the
- * real tasks until they end. */
+ * real tasks until they end.
+ *
+ * A limit counts a task when it is claimed. So a batch with a limited task runs only once, and only
+ * straight after its claim. If it has waited to fill, or has to run again, its tasks go back to the
+ * queue, and are claimed anew: see sql/functions/lifecycle/splitting.sql. */
 #pragma once
 
 #include "base/clock.h"
@@ -11,10 +15,13 @@
 
 typedef struct mq_batch {
   mq_tasks tasks;
+  bool is_limited; /* one of its tasks is */
 
   /* While it is filling up. */
+  int size; /* the most that its handler and each of its tasks allow */
   double due_at;
-  bool may_grow; /* the database may have more tasks for it, so it waits for a claim of those */
+  bool has_waited; /* for that time */
+  bool may_grow;   /* the database may have more tasks for it, so it waits for a claim of those */
 
   /* Since it was last sent to a runner. */
   mq_task **by_place; /* NULL for a task that has left */
@@ -34,7 +41,8 @@ int mq_batch_room(const mq_task *self);
 mq_task *mq_batch_to_grow(const mq_tasks *filling);
 
 /* Makes the batches ready that are full, or have waited. Unless it `waits`, all have. */
-void mq_batch_advance(mq_tasks *filling, mq_tasks *ready, mq_alarm *alarm, bool waits);
+void mq_batch_advance(mq_tasks *filling, mq_tasks *ready, mq_tasks *ended, mq_alarm *alarm,
+                      bool waits);
 
 /* Numbers its tasks from 1, and adds their records and tokens to the buffers. */
 void mq_batch_pack(mq_task *self, mq_buffer *records, mq_buffer *tokens);

@@ -6,6 +6,9 @@ enum { MOST_STARTING = 4, MOST_ALONE = 32, LARGEST_GROUP = 1 << 20, LARGEST_QUEU
  * it. A quick task waits for a busy runner about as long as a new one takes to start. */
 static const double GROUP_TIME = 0.002, SPAWN_AFTER = 0.015, GIVE_BACK_AFTER = 0.25;
 
+/* Seconds, well over what a new runner takes to start. */
+static const double NO_RUNNER_AFTER = 1;
+
 static mq_type *shared_type_of(const mq_task *task) {
   return task->type->is_cooperative && !task->row.alone ? task->type : NULL;
 }
@@ -128,14 +131,22 @@ static void serve_queues(mq_pool *pool) {
   }
 }
 
+/* A task can have a slot and yet no runner, as when processes are scarce. If it stayed, a lost host
+ * would cost it its last attempt, or its start would come long after a rate had counted it. */
+static bool must_not_wait(const mq_pool *pool, const mq_task *task) {
+  bool is_limited = task->batch ? task->batch->is_limited : task->row.is_limited;
+  return (is_limited || task->row.attempt >= task->row.max_attempts) &&
+         pool->alarm->now - task->since >= NO_RUNNER_AFTER;
+}
+
 /* Prefetched tasks that find no slot would do better on another host. The half of a split batch
  * stays, or it would be claimed into a whole one again. */
 static void give_back_stale(mq_pool *pool) {
   int free_slots = pool->settings->concurrency - mq_pool_count(pool).running;
   for (mq_task *task = pool->ready.first, *next; task; task = next) {
     next = task->next;
-    if (free_slots-- > 0 || !is_stale(pool, task) || (task->batch && task->batch->is_rerun))
-      continue;
+    bool goes_back = free_slots-- > 0 ? must_not_wait(pool, task) : is_stale(pool, task);
+    if (!goes_back || (task->batch && task->batch->is_rerun)) continue;
     mq_pool_end(pool, task, MQ_UNSTARTED);
     pool->quick_streak = 0;
   }
@@ -143,7 +154,7 @@ static void give_back_stale(mq_pool *pool) {
 }
 
 void mq_dispatch_advance(mq_pool *pool) {
-  mq_batch_advance(&pool->filling, &pool->ready, pool->alarm, !pool->settings->drain);
+  mq_batch_advance(&pool->filling, &pool->ready, &pool->ended, pool->alarm, !pool->settings->drain);
   serve_queues(pool);
   if (pool->ready.first) fill_slots(pool);
   fill_queues(pool);

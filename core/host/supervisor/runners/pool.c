@@ -1,4 +1,5 @@
 #include "host/supervisor/runners/pool.h"
+#include "host/supervisor/runners/tracing.h"
 
 #include <sys/wait.h>
 
@@ -28,12 +29,15 @@ static bool start(mq_pool *self, mq_frame_kind role, mq_handlers *handlers, mq_t
                         .handlers = mq_handlers_retain(handlers),
                         .is_inspector = is_inspector,
                         .shared_type = shared_type,
+                        .tracer = self->settings->tracer,
                         .changed_at = mq_now(),
                         .next_ticket = 1};
-  mq_slice source =
-      is_inspector ? mq_slice_of(self->settings->directory) : mq_buffer_slice(&handlers->bundle);
-  mq_process_send(
-      process, &(mq_frame){.kind = role, .parts = {source, mq_slice_of(self->settings->database)}});
+  const mq_settings *settings = self->settings;
+  mq_frame first = {.kind = role};
+  first.parts[0] =
+      is_inspector ? mq_slice_of(settings->directory) : mq_buffer_slice(&handlers->bundle);
+  first.parts[1] = mq_slice_of(is_inspector ? settings->home : settings->database);
+  mq_process_send(process, &first);
   mq_process_flush(process);
   return true;
 }
@@ -81,6 +85,7 @@ static void end_batch(mq_pool *self, mq_task *task, mq_verdict verdict) {
     mq_log_begin(self->log, MQ_WARN, "split");
     mq_log_text(self->log, "type", task->row.type);
     mq_log_integer(self->log, "tasks", (uint64_t)task->batch->tasks.count);
+    mq_log_trace(self->log, task);
     mq_log_text(self->log, "kind", mq_slice_of(mq_verdict_names[verdict]));
     mq_log_end(self->log, mq_buffer_slice(&task->outcome.text));
   }
@@ -88,6 +93,7 @@ static void end_batch(mq_pool *self, mq_task *task, mq_verdict verdict) {
 }
 
 void mq_pool_end(mq_pool *self, mq_task *task, mq_verdict verdict) {
+  if (task->span) mq_tracing_end(task, verdict);
   if (task->batch) {
     end_batch(self, task, verdict);
     return;
@@ -146,4 +152,20 @@ void mq_pool_give_back(mq_pool *self) {
     mq_pool_revoke(self, runner);
   while (self->filling.first) mq_pool_end(self, self->filling.first, MQ_UNSTARTED);
   while (self->ready.first) mq_pool_end(self, self->ready.first, MQ_UNSTARTED);
+}
+
+static void give_back_from(mq_pool *self, mq_tasks *tasks, const mq_type *type) {
+  for (mq_task *task = tasks->first, *next; task; task = next) {
+    next = task->next;
+    if (task->type == type) mq_pool_end(self, task, MQ_UNSTARTED);
+  }
+}
+
+void mq_pool_give_back_type(mq_pool *self, mq_slice name) {
+  const mq_type *type = self->handlers ? mq_handlers_find(self->handlers, name) : NULL;
+  if (!type) return;
+  for (mq_runner *runner = self->runners; runner; runner = runner->next)
+    mq_pool_revoke(self, runner);
+  give_back_from(self, &self->filling, type);
+  give_back_from(self, &self->ready, type);
 }

@@ -20,15 +20,20 @@ typedef struct {
   mq_tasks ready;     /* in the order in which they should start */
   mq_tasks filling;   /* the batches that are not ready yet, and take no slot */
   double spawn_at;
+  double made_room_at; /* when a runner was last stopped to free its processes */
   double stale_at;
   double watched_at;
   int quick_streak;      /* how many quick tasks have ended since one was prefetched in vain */
   double quick_duration; /* of the last few of them */
+  bool has_flushes;      /* a handler may be waiting for its output to be written */
 
   /* For the loop to take. */
   mq_tasks ended;
   bool has_progress;
-  bool has_freed; /* a handler's own commit may have made other tasks ready */
+  bool has_steps; /* a handler has offered one */
+  bool has_output;
+  bool awaits_output; /* a handler has begun to wait for some */
+  bool has_freed;     /* a handler's own commit may have made other tasks ready */
 } mq_pool;
 
 typedef struct {
@@ -41,7 +46,7 @@ mq_pool_counts mq_pool_count(const mq_pool *self);
 /* Starts a runner, for one task at a time or for the tasks of a cooperative type to share. */
 void mq_pool_spawn(mq_pool *self, mq_type *shared_type);
 
-/* Starts no runner for a while, after one has failed to. */
+/* Starts no runner for a while, after one has failed to or while processes are scarce. */
 void mq_pool_pause(mq_pool *self);
 
 /* Starts an inspector. It fills in the handlers that this returns, which the caller releases. */
@@ -70,3 +75,6 @@ void mq_pool_retire_all(mq_pool *self);
 
 /* Ends every task that has not started, at no cost in attempts. */
 void mq_pool_give_back(mq_pool *self);
+
+/* The same, for the tasks of one type. */
+void mq_pool_give_back_type(mq_pool *self, mq_slice name);

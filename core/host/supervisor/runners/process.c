@@ -1,5 +1,5 @@
 #include "host/supervisor/runners/process.h"
-#include "host/channel/session.h"
+#include "base/processes.h"
 #include "host/runner/permits.h"
 #include "host/runner/runner.h"
 
@@ -108,15 +108,25 @@ static void take_last_errors(mq_process *self) {
   if (self->error_line.length) log_error_line(self, mq_buffer_slice(&self->error_line));
 }
 
+/* Only glibc 2.32 and later know the names. These are the signals that runners die of. */
+static void describe_signal(mq_buffer *text, int number) {
+  static const char *const names[NSIG] = {
+      [SIGABRT] = "SIGABRT", [SIGALRM] = "SIGALRM", [SIGBUS] = "SIGBUS",   [SIGFPE] = "SIGFPE",
+      [SIGILL] = "SIGILL",   [SIGKILL] = "SIGKILL", [SIGQUIT] = "SIGQUIT", [SIGSEGV] = "SIGSEGV",
+      [SIGSYS] = "SIGSYS",   [SIGTERM] = "SIGTERM", [SIGTRAP] = "SIGTRAP", [SIGXCPU] = "SIGXCPU",
+      [SIGXFSZ] = "SIGXFSZ"};
+  mq_buffer_print(text, "was killed by signal %d", number);
+  if (number < NSIG && names[number]) mq_buffer_print(text, ", %s", names[number]);
+  mq_buffer_print(text, " (%s)", strsignal(number));
+}
+
 static void on_exit_of(uv_process_t *handle, int64_t status, int signal_number) {
   mq_process *self = handle->data;
-  mq_session_kill(handle->pid);
+  mq_kill_remains(handle->pid);
   take_last_errors(self);
   self->has_news = true;
   if (signal_number)
-    mq_buffer_print(&self->ending, "was killed by signal %d, SIG%s (%s)", signal_number,
-                    sigabbrev_np(signal_number) ? sigabbrev_np(signal_number) : "RT",
-                    strsignal(signal_number));
+    describe_signal(&self->ending, signal_number);
   else
     mq_buffer_print(&self->ending, "exited with status %d", (int)status);
   mq_slice tail = mq_buffer_slice(&self->error_tail);

@@ -36,7 +36,7 @@ void mq_process_advance(mq_process *self, mq_alarm *alarm);
 void mq_process_send(mq_process *self, const mq_frame *frame);
 void mq_process_flush(mq_process *self);
 
-/* However it exits, the rest of its session is then killed. */
+/* However it exits, the rest of its session and its programs are then killed. */
 void mq_process_signal(mq_process *self, int signal_number);
 
 /* Frees it, once it has exited. */

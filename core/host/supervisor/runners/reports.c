@@ -1,4 +1,6 @@
 #include "host/supervisor/runners/reports.h"
+#include "host/supervisor/runners/steps.h"
+#include "host/supervisor/runners/tracing.h"
 
 #include <stdlib.h>
 
@@ -35,7 +37,7 @@ static void copy_outcome(mq_outcome *outcome, const mq_frame *frame) {
 
 /* An outcome that a handler reached by itself stands, even if it was about to be stopped. */
 static bool read_outcome(mq_pool *pool, mq_runner *runner, mq_task *task, const mq_frame *frame) {
-  if (frame->integer < 0 || frame->integer >= MQ_RELEASE) return false;
+  if (frame->integer < 0 || frame->integer > MQ_RELEASE) return false;
   mq_verdict verdict = (mq_verdict)frame->integer;
   mq_runner_unassign(runner, task);
   copy_outcome(&task->outcome, frame);
@@ -52,6 +54,7 @@ static bool read_settled(mq_pool *pool, mq_task *batch, const mq_frame *frame) {
   if (frame->integer < 0 || frame->integer > MQ_RELEASE) return false;
   mq_task *task = mq_batch_find(batch, frame->numbers[1], true);
   if (!task) return false;
+  mq_tracing_read(batch, frame);
   copy_outcome(&task->outcome, frame);
   mq_pool_end(pool, task, (mq_verdict)frame->integer);
   return true;
@@ -69,6 +72,7 @@ static void read_log(mq_pool *pool, mq_task *task, mq_slice line) {
     mq_log_begin(pool->log, MQ_INFO, "log");
     mq_log_text(pool->log, "type", task->row.type);
     mq_log_integer(pool->log, "tasks", (uint64_t)task->batch->sent);
+    mq_log_trace(pool->log, task);
   } else {
     mq_outcome_log(&task->outcome, line);
     mq_log_task(pool->log, MQ_INFO, "log", task);
@@ -81,13 +85,23 @@ static bool read_about_task(mq_pool *pool, mq_runner *runner, const mq_frame *fr
   if (!task) return false;
   if (frame->kind == MQ_FRAME_OUTCOME) return read_outcome(pool, runner, task, frame);
   if (frame->kind == MQ_FRAME_SETTLE) return read_settled(pool, task, frame);
+  if (frame->kind == MQ_FRAME_STEP) return mq_steps_read(pool, task, frame);
   if (frame->kind == MQ_FRAME_BACKOFF) {
     task->outcome.delay = frame->numbers[0];
   } else if (frame->kind == MQ_FRAME_EXCUSE) {
     task->excused = frame->numbers[0];
+  } else if (frame->kind >= MQ_FRAME_BEGAN && frame->kind <= MQ_FRAME_SPAN_END) {
+    mq_tracing_read(task, frame);
   } else if (frame->kind == MQ_FRAME_PROGRESS) {
     mq_outcome_progress(&subject_of(task, frame)->outcome, frame->numbers[0], frame->parts[0]);
     pool->has_progress = true;
+  } else if (frame->kind == MQ_FRAME_EMIT) {
+    mq_task *subject = subject_of(task, frame);
+    if (subject->batch || !frame->parts[0].length) return false;
+    mq_output_add(&subject->output, frame->parts[0]);
+    pool->has_output = true;
+  } else if (frame->kind == MQ_FRAME_FLUSH) {
+    task->output.is_awaited = pool->has_flushes = pool->awaits_output = true;
   } else {
     read_log(pool, subject_of(task, frame), frame->parts[0]);
   }
@@ -117,9 +131,6 @@ static bool read_frame(mq_pool *pool, mq_runner *runner, const mq_frame *frame) 
   } else {
     if (!is_inspecting(runner)) return false;
     mq_handlers_learn(runner->handlers, frame);
-    mq_slice warning = frame->parts[2];
-    if (warning.length)
-      mq_log_say(pool->log, MQ_WARN, "handlers", "%.*s", (int)warning.length, warning.data);
     if (!is_inspecting(runner)) mq_runner_set_state(runner, MQ_RETIRING);
   }
   return true;

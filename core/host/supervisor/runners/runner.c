@@ -1,6 +1,7 @@
 #include "host/supervisor/runners/runner.h"
 #include "base/clock.h"
 #include "host/supervisor/runners/batch.h"
+#include "host/supervisor/runners/tracing.h"
 
 void mq_runner_set_state(mq_runner *self, mq_runner_state state) {
   if (state <= self->state) return;
@@ -40,6 +41,7 @@ static void send_task(mq_runner *self, mq_task *task) {
                     .ticket = task->ticket,
                     .integer = task->token,
                     .parts = {task->row.record}};
+  if (self->tracer) mq_tracing_open(self->tracer, task, &frame);
   if (!task->batch) {
     mq_process_send(self->process, &frame);
     return;

@@ -17,8 +17,9 @@ typedef struct mq_runner {
   struct mq_runner *next;
   mq_process *process;
   mq_handlers *handlers;
-  bool is_inspector;    /* it only loads the handlers and reports on them */
-  mq_type *shared_type; /* for a runner that cooperative tasks share */
+  bool is_inspector;        /* it only loads the handlers and reports on them */
+  mq_type *shared_type;     /* for a runner that cooperative tasks share */
+  struct mq_tracer *tracer; /* NULL if tracing is off */
   mq_runner_state state;
   double changed_at;
 

@@ -1,5 +1,6 @@
 #include "host/supervisor/runners/watchdog.h"
 #include "host/supervisor/runners/reports.h"
+#include "host/supervisor/runners/scarcity.h"
 
 /* All in seconds. */
 static const double TICK = 0.01, SLOW_TICK = 0.05;
@@ -117,10 +118,19 @@ static void watch_idle(mq_pool *pool, mq_runner *runner) {
     mq_runner_kill(runner);
 }
 
+/* What has started gets the verdict, and the rest is made ready again. */
+static void stop_runner(mq_pool *pool, mq_runner *runner, mq_verdict verdict) {
+  mq_pool_revoke(pool, runner);
+  for (mq_task *task = runner->tasks.first; task; task = task->next) mark(runner, task, verdict);
+  mq_runner_kill(runner);
+}
+
 void mq_watchdog_advance(mq_pool *pool) {
   double elapsed = pool->alarm->now - pool->watched_at;
   bool is_tick = elapsed >= TICK;
   if (is_tick) pool->watched_at = pool->alarm->now;
+  mq_runner *in_the_way = mq_scarcity_advance(pool);
+  if (in_the_way) stop_runner(pool, in_the_way, MQ_RELEASE);
   for (mq_runner *runner = pool->runners; runner; runner = runner->next) {
     mq_process_advance(runner->process, pool->alarm);
     if (is_tick && runner->tasks.first) mq_reports_read(pool, runner);
@@ -164,11 +174,8 @@ void mq_watchdog_cancel(mq_pool *pool, mq_slice ids) {
 
 void mq_watchdog_stop_all(mq_pool *pool, mq_verdict verdict) {
   mq_pool_give_back(pool);
-  for (mq_runner *runner = pool->runners; runner; runner = runner->next) {
-    if (runner->is_inspector) continue;
-    for (mq_task *task = runner->tasks.first; task; task = task->next) mark(runner, task, verdict);
-    mq_runner_kill(runner);
-  }
+  for (mq_runner *runner = pool->runners; runner; runner = runner->next)
+    if (!runner->is_inspector) stop_runner(pool, runner, verdict);
 }
 
 void mq_watchdog_schedule(mq_pool *pool) {

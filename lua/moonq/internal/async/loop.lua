@@ -38,7 +38,7 @@ function loop.drop(fiber)
   watching[fiber], fiber.runnable = nil, false
 end
 
---- Starts a fiber, or ends its wait, in the next turn.
+--- Starts a fiber, or ends its wait, in the next pass.
 ---@param fiber moonq.Fiber
 function loop.wake(fiber)
   fiber.woken = true
@@ -62,6 +62,34 @@ function loop.park(timeout)
   return fiber.woken
 end
 
+-- What is to be done during blocking waits, for each owner.
+---@type table<table, { at: number, run: function }>
+local errands = setmetatable({}, { __mode = "k" })
+
+--- Has `run(owner)` called once, if a blocking wait is under way at that time or later. It replaces
+--- the owner's last errand.
+---@param owner table
+---@param at? number nil for no errand
+---@param run fun(owner: any)
+function loop.meanwhile(owner, at, run)
+  errands[owner] = at and { at = at, run = run } or nil
+end
+
+--- Runs an errand, if one is due.
+---@return number next_at when to call again
+local function run_errand()
+  local next_at = math.huge
+  for owner, errand in pairs(errands) do
+    if now() >= errand.at then
+      errands[owner] = nil
+      errand.run(owner)
+      return 0
+    end
+    next_at = math.min(next_at, errand.at)
+  end
+  return next_at
+end
+
 --- Waits until a descriptor is ready.
 ---@param fd integer a negative one is never ready
 ---@param events "r"|"w"|"rw"
@@ -76,7 +104,7 @@ function loop.ready(fd, events, timeout)
   local watch, deadline =
     { fd = fd, events = events, ready = false }, now() + (timeout or math.huge)
   repeat
-    core.poll({ watch }, deadline - now())
+    core.poll({ watch }, math.min(deadline, run_errand()) - now())
   until watch.ready or now() >= deadline
   return watch.ready
 end
@@ -98,7 +126,7 @@ local function resume_or_raise(fiber)
   end
 end
 
---- Runs `body` as a fiber that belongs to no task. Its errors leave through `loop.turn`.
+--- Runs `body` as a fiber that belongs to no task. Its errors leave through `loop.pass`.
 ---@param body function
 ---@return moonq.Fiber
 function loop.spawn(body)
@@ -134,7 +162,7 @@ function loop.spare_time()
   return runnable[1] and 0 or timers:first() - now()
 end
 
---- Gives a fiber its turn now. Not from inside another.
+--- Runs a fiber now. Not from inside another.
 ---@param fiber moonq.Fiber
 function loop.run(fiber)
   current, fiber.runnable = fiber, false
@@ -142,10 +170,10 @@ function loop.run(fiber)
   current = nil
 end
 
---- Waits until some fiber can run, and gives each one that can a turn.
+--- Waits until some fiber can run, and runs each one that can, once.
 ---@param after_each? function
 ---@param has_chores? boolean the caller has, so it doesn't wait
-function loop.turn(after_each, has_chores)
+function loop.pass(after_each, has_chores)
   wait_for_events(has_chores)
   local fibers = runnable
   runnable = {}

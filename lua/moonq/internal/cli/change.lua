@@ -2,66 +2,119 @@
 local actions = require "moonq.internal.operating.actions"
 local core = require "moonq.core"
 local database = require "moonq.internal.cli.database"
+local errors = require "moonq.internal.util.errors"
 local filters = require "moonq.internal.operating.filters"
 local format = require "moonq.internal.cli.format"
-local kinds = require "moonq.internal.util.kinds"
+local journal = require "moonq.internal.operating.journal"
 local options = require "moonq.internal.util.options"
 local progress = require "moonq.internal.cli.progress"
-local records = require "moonq.internal.producer.records"
+local remarks = require "moonq.internal.operating.remarks"
 local search = require "moonq.internal.operating.search"
+local shell = require "moonq.internal.util.shell"
 local terminal = require "moonq.internal.cli.terminal"
 local usage = require "moonq.internal.cli.usage"
 local values = require "moonq.internal.cli.values"
 
 local QUIET_SECONDS = 1
+local STATUS = "select status from moonq.tasks where id = $1"
+
+local FORCE_HINT = "Cancel first and let the undos run, or give --force."
+local WHY_NOT = {
+  owes_undo = "that would lose an undo that is owed. " .. FORCE_HINT,
+  asleep = "it is a workflow, and a new time does not end its sleep or its wait",
+}
+
+---@param ... moonq.ActionTally
+local function note_remarks(...)
+  for _, remark in ipairs(remarks.on(tostring, ...)) do
+    terminal.note("%s", remark.text .. (remark.name == "owes_undo" and " " .. FORCE_HINT or ""))
+  end
+end
+
+---@param forecast moonq.Forecast
+---@param text string
+---@return string
+local function partial_matches(forecast, text)
+  local lines =
+    { ("in %s, the text is only part of a value:"):format(format.count(forecast.partial, "task")) }
+  for _, value in ipairs(forecast.partial_values or {}) do
+    table.insert(lines, "  " .. terminal.safe(value))
+  end
+  if forecast.is_refused then
+    local remedy = "To delete whole values only, use --value %s. To delete these too, give --force."
+    table.insert(lines, remedy:format(shell.join { text }))
+  end
+  return table.concat(lines, "\n")
+end
 
 --- Progress goes to stderr, once the work has taken long enough to be worth a count.
 ---@param db moonq.Connection
----@param job moonq.Job
----@return integer count
-local function finish(db, job)
-  local meter <close>, show_at, expected = progress.meter(2), core.now() + QUIET_SECONDS, nil
-  while job:step(db) do
-    if core.now() >= show_at then
-      expected = math.max(expected or job.matched + job:count_left(db), job.matched, 1)
-      meter:show("running", job.matched / expected, ("%d of %d"):format(job.matched, expected))
-      show_at = core.now() + (format.is_screen(2) and 0 or QUIET_SECONDS)
+---@param id string of a stored action
+---@param on_batch fun(done: moonq.ActionProgress)
+---@return moonq.ActionTally
+local function carry_out(db, id, on_batch)
+  local meter <close>, actor = progress.meter(2), journal.system_user()
+  local show_at, is_shown = core.now() + QUIET_SECONDS, false
+  while true do
+    local done = actions.advance(db, id, actor)
+    on_batch(done)
+    local words = ("%d of %d"):format(done.reached, done.matching)
+    if done.is_finished then
+      if is_shown then
+        meter:show("done", 1, words)
+      end
+      return done.tally
+    elseif core.now() >= show_at then
+      meter:show("running", done.reached / done.matching, words)
+      show_at, is_shown = core.now() + (format.is_screen(2) and 0 or QUIET_SECONDS), true
     end
   end
-  if expected then
-    meter:show("done", 1, ("%d of %d"):format(job.matched, job.matched))
-  end
-  return job.total
 end
 
 ---@param db moonq.Connection
 ---@param name string
----@param ids string[]
+---@param target { ids: string[] }
 ---@param settings moonq.ActionSettings
----@return integer count
----@return integer code 1 if any of them was left as it is
-local function change_named(db, name, ids, settings)
-  local seen, count, code = {}, 0, 0
-  for first = 1, #ids, actions.BATCH do
-    local batch = table.move(ids, first, first + actions.BATCH - 1, 1, {})
-    local applied = actions.apply(db, name, batch, settings)
-    count = count + applied.total
-    for _, id in ipairs(applied.changed) do
-      seen[id] = true
+---@return moonq.ActionTally
+---@return integer? code 1 if any of them was left as it is
+local function change_named(db, name, target, settings)
+  local action, forecast = actions.ask(db, name, target, settings)
+  local is_changed, code = {}, nil
+  local tally = carry_out(db, action --[[@as string]], function(done)
+    for _, id in ipairs(done.changed) do
+      is_changed[id] = true
     end
-    for i, copy in ipairs(applied.copies or {}) do
-      format.say("%s is a copy of %s", copy, applied.changed[i])
+    for i, copy in ipairs(done.copies or {}) do
+      format.say("%s is a copy of %s", copy, done.changed[i])
     end
-  end
-  for _, id in ipairs(ids) do
-    if not seen[id] then
-      local task = records.get(db, id)
-      local reason = task and "its status is " .. task.status or "there is no such task"
-      terminal.fail(("cannot %s %s: %s"):format(name, id, reason))
-      seen[id], code = true, 1
+  end)
+  for _, id in ipairs(target.ids) do
+    if not is_changed[id] then
+      local reason, task = forecast.reasons[id], db:select(STATUS, id)[1]
+      local why = WHY_NOT[reason] or task and "its status is " .. task.status
+      terminal.fail(("cannot %s %s: %s"):format(name, id, why or "there is no such task"))
+      code = 1
     end
   end
-  return count, code
+  for reason, count in pairs(forecast.passed) do
+    tally[reason] = tally[reason] - count -- each has had a line of its own
+  end
+  return tally, code
+end
+
+---@param db moonq.Connection
+---@param name string
+---@param filter moonq.Filter
+---@param settings moonq.ActionSettings
+---@return moonq.ActionTally
+---@return integer? code 1 if a delete has left tasks that it was meant to take
+local function change_matching(db, name, filter, settings)
+  local action, forecast = actions.ask(db, name, filter, settings)
+  if not action then
+    errors.raise("invalid", "nothing was deleted: %s", partial_matches(forecast, filter.payload))
+  end
+  local tally = carry_out(db, action --[[@as string]], function() end)
+  return tally, (tally.owes_undo or 0) + (tally.grown or 0) > 0 and 1 or nil
 end
 
 --- Whole, and each once.
@@ -82,8 +135,13 @@ end
 ---@return integer? code
 local function run(name, given)
   local g, filter = given, filters.among(given)
-  local settings =
-    { children = g.children, queue = g.to_queue, priority = g.to_priority, run_at = g.to_run_at }
+  local settings = {
+    children = g.children,
+    force = g.force,
+    queue = g.to_queue,
+    priority = g.to_priority,
+    run_at = g.to_run_at,
+  }
   if g.ids and (g.all or next(filter)) then
     usage.refuse("ids go without filters and --all")
   elseif not (g.ids or g.all or next(filter)) then
@@ -93,16 +151,15 @@ local function run(name, given)
   end
   local db = database.open(given)
   local target = g.ids and { ids = resolve_all(db, g.ids) } or filters.among(given)
-  local verb, code = actions.BY_NAME[name].past, nil
-  local count
   if g.dry_run then
-    verb, count = "Would " .. name, actions.preview(db, name, target, settings).total
-  elseif g.ids then
-    count, code = change_named(db, name, target.ids, settings)
-  else
-    count = finish(db, actions.start(db, name, target, settings))
+    local forecast = actions.preview(db, name, target, settings)
+    format.say("Would %s %s.", name, format.count(forecast.total, "task"))
+    note_remarks(forecast.follows, forecast.passed)
+    return forecast.partial and terminal.note("%s", partial_matches(forecast, g.payload))
   end
-  format.say("%s %s.", verb, format.count(count, "task"))
+  local tally, code = (g.ids and change_named or change_matching)(db, name, target, settings)
+  format.say("%s %s.", actions.BY_NAME[name].past, format.count(tally.changed, "task"))
+  note_remarks(tally)
   return code
 end
 
@@ -117,7 +174,7 @@ local function command(name, description, example, own_flags)
     {
       name = "dry_run",
       kind = options.boolean,
-      help = "only count the tasks that it would change",
+      help = "only say what it would do",
     },
   }))
   local status = options.one_of(table.unpack(actions.BY_NAME[name].statuses))
@@ -150,20 +207,17 @@ local CHILDREN = {
   },
 }
 
----@type moonq.Kind
-local TIME_OR_NOW = {
-  expects = '"now", ' .. kinds.time.expects,
-  read = function(value, where)
-    return value == "now" and value or kinds.time.read(value, where)
-  end,
+local FORCE = {
+  {
+    name = "force",
+    kind = options.boolean,
+    help = "also if an undo would be lost, or --payload is only part of a value",
+  },
 }
 
 local DESTINATIONS = {}
 for i, option in ipairs(actions.MOVE) do
-  local flag = { name = "to_" .. option.name }
-  if option.kind == kinds.time then
-    flag.kind, flag.placeholder, flag.help = TIME_OR_NOW, "TIME", option.help .. ', or "now"'
-  end
+  local flag = { name = "to_" .. option.name, placeholder = option.kind == filters.TIME and "TIME" }
   DESTINATIONS[i] = setmetatable(flag, { __index = option })
 end
 
@@ -193,6 +247,7 @@ return {
   delete = command(
     "delete",
     "Their keys, steps and failures go too. Nothing is undone or followed up.",
-    "moonq delete --payload ann@example.com --dry-run"
+    "moonq delete --value ann@example.com --dry-run",
+    FORCE
   ),
 }

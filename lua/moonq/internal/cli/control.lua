@@ -2,7 +2,9 @@
 local database = require "moonq.internal.cli.database"
 local errors = require "moonq.internal.util.errors"
 local format = require "moonq.internal.cli.format"
+local journal = require "moonq.internal.operating.journal"
 local options = require "moonq.internal.util.options"
+local queue = require "moonq.internal.queue"
 local values = require "moonq.internal.cli.values"
 
 local QUEUE = { name = "queue", kind = options.name, required = true, help = "the queue's name" }
@@ -10,37 +12,61 @@ local QUEUE = { name = "queue", kind = options.name, required = true, help = "th
 ---@param given table
 local function signal(given)
   local value = values.decode("value", given.json)
-  local q = database.queue(given)
-  if not q:signal(given.id, given.name, value) then
+  local db = database.open(given)
+  if not queue.new(db):signal(given.id, given.name, value) then
     errors.raise("invalid", "task %s has finished, so it takes no signals", given.id)
   end
+  journal.record(db, journal.system_user(), "signal", { id = given.id, name = given.name }, 1)
   format.say('Sent the signal "%s".', given.name)
 end
 
 --- Any name can be paused, so the count is what shows a misspelt one.
----@param q moonq.Queue
+---@param db moonq.Connection
 ---@param sentence string
 ---@param name string
-local function report(q, sentence, name)
+local function report(db, sentence, name)
   local sql = "select count(*) from moonq.tasks where status = 'pending' and queue = $1"
-  local pending = format.count(q:query(sql, name)[1].count, "pending task")
+  local pending = format.count(db:select(sql, name)[1].count, "pending task")
   format.say(sentence .. " It has %s.", name, pending)
 end
 
 ---@param given table
 local function pause(given)
-  local q, name = database.queue(given), given.queue
-  report(
-    q,
-    q:pause(name) and 'Paused the queue "%s".' or 'The queue "%s" was paused already.',
-    name
-  )
+  local db, name = database.open(given), given.queue
+  if queue.new(db):pause(name) then
+    journal.record(db, journal.system_user(), "pause", { queue = name })
+    report(db, 'Paused the queue "%s".', name)
+  else
+    report(db, 'The queue "%s" was paused already.', name)
+  end
+end
+
+---@param db moonq.Connection
+---@param name string
+local function end_holds(db, name)
+  if queue.new(db):resume { type = name } then
+    journal.record(db, journal.system_user(), "resume", { type = name })
+    format.say('Ended the holds on the type "%s".', name)
+  else
+    format.say('The type "%s" was not held.', name)
+  end
 end
 
 ---@param given table
 local function resume(given)
-  local q, name = database.queue(given), given.queue
-  report(q, q:resume(name) and 'Resumed the queue "%s".' or 'The queue "%s" was not paused.', name)
+  if (given.queue == nil) == (given.type == nil) then
+    errors.raise("invalid", "give a queue or --type: exactly one")
+  end
+  local db, name = database.open(given), given.queue
+  if given.type then
+    return end_holds(db, given.type)
+  end
+  if queue.new(db):resume(name) then
+    journal.record(db, journal.system_user(), "resume", { queue = name })
+    report(db, 'Resumed the queue "%s".', name)
+  else
+    report(db, 'The queue "%s" was not paused.', name)
+  end
 end
 
 return {
@@ -60,5 +86,10 @@ return {
     arguments = { QUEUE },
     run = pause,
   },
-  resume = { examples = { "moonq resume mail" }, arguments = { QUEUE }, run = resume },
+  resume = {
+    examples = { "moonq resume mail", "moonq resume --type ask_model" },
+    arguments = { { name = "queue", kind = options.name, help = QUEUE.help } },
+    flags = { { name = "type", kind = options.name, help = "end the holds on this type instead" } },
+    run = resume,
+  },
 }

@@ -7,6 +7,7 @@ local host = require "moonq.internal.host"
 local locate = require "moonq.internal.db.locate"
 local postgres = require "moonq.internal.devdb.postgres"
 local schema = require "moonq.internal.db.schema"
+local shell = require "moonq.internal.util.shell"
 local system = require "moonq.internal.system"
 local terminal = require "moonq.internal.cli.terminal"
 local values = require "moonq.internal.cli.values"
@@ -41,6 +42,12 @@ function Dev:start_server()
   if select(2, locate()) == "environment" then
     terminal.note("DATABASE_URL or a PG* variable is set: unset it for other commands to use this")
   end
+end
+
+--- With --database there is no private server, but the dashboard still keeps its token in HOME.
+--- If this fails, the dashboard says why.
+local function make_home()
+  shell.run(("mkdir -p -m 700 %s && echo '*' >%s/.gitignore"):format(HOME, HOME))
 end
 
 ---@param command "work"|"web"
@@ -131,7 +138,9 @@ local function dev(given)
   system.interrupted(0)
   local self <close> =
     setmetatable({ directory = given.dir, conninfo = given.database, children = {} }, Dev)
-  if not given.database then
+  if given.database then
+    make_home()
+  else
     self:start_server()
   end
   local db = database.connect { database = self.conninfo }
@@ -139,7 +148,7 @@ local function dev(given)
   db:close()
   system.setenv("DATABASE_URL", self.conninfo) -- for the children, and for handlers that connect
   terminal.note("starting the dashboard and the worker; Ctrl-C stops everything")
-  self:spawn("web", "--listen", given.listen)
+  self:spawn("web", "--listen", given.listen, "--token-file", HOME .. "/dashboard-token")
   repeat
     self:follow_children()
     self:follow_handlers()

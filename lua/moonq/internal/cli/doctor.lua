@@ -6,7 +6,7 @@ local errors = require "moonq.internal.util.errors"
 local format = require "moonq.internal.cli.format"
 local encode_declarations = require("moonq.internal.handler.declarations").encode
 local options = require "moonq.internal.util.options"
-local list_problems = require("moonq.internal.operating.problems").list
+local queue_problems = require "moonq.internal.operating.problems"
 local schema = require "moonq.internal.db.schema"
 local terminal = require "moonq.internal.cli.terminal"
 local transaction = require "moonq.internal.db.transaction"
@@ -17,25 +17,6 @@ local values = require "moonq.internal.cli.values"
 local MOST_OF_A_KIND = 10
 local STYLES = { ok = "green", problem = "red", skipped = "dim" }
 local FIX_THE_FILE = "Put the file right: a host neither starts nor reloads until then."
-
---- Each line of the report, what it says when all is well, and the kinds of problem that it has.
--- stylua: ignore
-local CHECKS = {
-  { "setup", "nothing in the database stands in moonq's way",
-    "row_security disabled_trigger trigger_path missing_turn refusal "
-      .. "prepared_transaction encoding" },
-  { "hosts", "a host is live", "no_host dead_worker" },
-  { "listeners", "no host misses its wake-ups", "deaf_host" },
-  { "types", "no task lacks a worker for its type and queue",
-    "unserved unserved_undo unserved_follow_up abandoned_type" },
-  { "undos", "none has failed", "failed_undo" },
-  { "queues", "no task is held up by a pause", "paused" },
-  { "backlogs", "none is stuck, and no limit is 0", "zero_limit stuck_backlog" },
-  { "serial keys", "none is blocked", "blocked_line" },
-  { "schedules", "none fails to fire", "broken_schedule overdue_schedule" },
-  { "snapshots", "no old transaction keeps VACUUM from its work", "old_snapshot" },
-  { "bloat", "no table is mostly dead rows or empty space", "bloat" },
-}
 
 ---@alias moonq.Finding { check: string, status: string, message: string, remedy?: string }
 ---@alias moonq.Report fun(check: string, status: string, message: any, remedy?: string)
@@ -75,23 +56,22 @@ local function examine_database(report, given)
 end
 
 ---@param report moonq.Report
----@param check string[] one of CHECKS
+---@param check moonq.Check
 ---@param problems moonq.Problem[]
 local function report_check(report, check, problems)
-  local name, fine, kinds = table.unpack(check)
   local count = 0
   for _, problem in ipairs(problems) do
-    if (" " .. kinds .. " "):find(" " .. problem.kind .. " ", 1, true) then
+    if problem.check == check then
       count = count + 1
       if count <= MOST_OF_A_KIND then
-        report(name, "problem", problem.message, problem.remedy)
+        report(check.name, "problem", problem.message, problem.remedy)
       end
     end
   end
   if count == 0 then
-    report(name, "ok", fine)
+    report(check.name, "ok", check.fine)
   elseif count > MOST_OF_A_KIND then
-    report(name, "skipped", ("and %d more like these"):format(count - MOST_OF_A_KIND))
+    report(check.name, "skipped", ("and %d more like these"):format(count - MOST_OF_A_KIND))
   end
 end
 
@@ -99,12 +79,12 @@ end
 ---@param db moonq.Connection
 ---@param stuck_after number
 local function examine_queue(report, db, stuck_after)
-  local ok, found = pcall(list_problems, db, stuck_after)
+  local ok, found = pcall(queue_problems.list, db, stuck_after)
   if not ok then
     local remedy = "Try again, as a role with the reader job."
     return report("setup", "problem", "cannot look: " .. found, remedy)
   end
-  for _, check in ipairs(CHECKS) do
+  for _, check in ipairs(queue_problems.CHECKS) do
     report_check(report, check, found)
   end
 end
@@ -115,7 +95,7 @@ end
 ---@return string? problem
 local function rehearse(db, declarations)
   local ok, problem = pcall(transaction, db, function()
-    db:call("declare", encode_declarations(declarations))
+    db:select("select moonq._declare($1)", encode_declarations(declarations))
     return nil, "only a rehearsal"
   end)
   return not ok and problem.sqlstate == errors.REFUSED_VALUE and tostring(problem) or nil

@@ -17,11 +17,12 @@ local FLAGS = {
   { name = "timeout", kind = options.duration, help = "with --wait, give up after this long" },
 }
 
---- The enqueue options as flags. `--meta` is text until `settings_in` has decoded it.
+--- Options as flags. `--meta` is text until the command has decoded it.
+---@param set moonq.OptionSet
 ---@return moonq.Parameter[]
-local function option_flags()
+local function option_flags(set)
   local flags = {}
-  for i, option in ipairs(enqueue.OPTIONS) do
+  for i, option in ipairs(set) do
     flags[i] = option.name == "meta"
         and { name = "meta", kind = options.string, placeholder = "JSON", help = option.help }
       or option
@@ -116,7 +117,9 @@ end
 ---@param given table
 local function publish(given)
   local payload = values.decode("payload", given.json)
-  local ids = database.queue(given):publish(given.topic, payload)
+  local settings = { meta = values.decode("--meta", given.meta), limit_key = given.limit_key }
+  usage.check(enqueue.checker.publish, enqueue.checker, given.topic, payload, settings)
+  local ids = database.queue(given):publish(given.topic, payload, settings)
   if #ids == 0 then
     terminal.note('no type subscribes to "%s", so nothing was enqueued', given.topic)
   else
@@ -140,7 +143,7 @@ return {
       },
       values.PAYLOAD,
     },
-    flags = usage.flags(FLAGS, option_flags()),
+    flags = usage.flags(FLAGS, option_flags(enqueue.OPTIONS)),
     run = run_enqueue,
   },
   publish = {
@@ -150,6 +153,7 @@ return {
       { name = "topic", kind = options.name, required = true, help = "one of a handler's topics" },
       values.PAYLOAD,
     },
+    flags = option_flags(enqueue.checker.publish_options),
     run = publish,
   },
 }

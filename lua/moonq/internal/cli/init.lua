@@ -1,45 +1,10 @@
 --- The command line: finds the command, loads its file alone, and turns its end into an exit code.
+local COMMANDS = require "moonq.internal.cli.commands"
 local core = require "moonq.core"
 local errors = require "moonq.internal.util.errors"
 local options = require "moonq.internal.util.options"
 local terminal = require "moonq.internal.cli.terminal"
 local usage = require "moonq.internal.cli.usage"
-
---- Each `file` is in this directory, and returns its `moonq.Command`s by name.
--- stylua: ignore
-local COMMANDS = {
-  { name = "init", file = "scaffold", summary = "Start a project: a handler and its spec" },
-  { name = "run", file = "run", summary = "Try a handler: one attempt, in the foreground" },
-  { name = "dev", file = "dev", summary = "Run a database, a worker and the dashboard" },
-  { name = "migrate", file = "migrate", summary = "Create the schema, or bring it up to date" },
-  { name = "work", file = "work", summary = "Run the handlers in a directory" },
-  { name = "enqueue", file = "enqueue", summary = "Add a task, or one for each payload in a file" },
-  { name = "publish", file = "enqueue", summary = "Add a task for each subscriber to a topic" },
-  { name = "status", file = "status", summary = "Count the tasks, and list the live workers" },
-  { name = "list", file = "list", summary = "List tasks, newest first" },
-  { name = "show", file = "show", summary = "Show a task, with its failures, steps and children" },
-  { name = "explain", file = "explain", summary = "Say why a task or a backlog is not running" },
-  { name = "watch", file = "watch", summary = "Follow a task until it has finished" },
-  { name = "retry", file = "change", summary = "Give failed or cancelled tasks new attempts" },
-  { name = "cancel", file = "change", summary = "Cancel unfinished tasks, and their children" },
-  { name = "rerun", file = "change", summary = "Enqueue copies of finished tasks" },
-  { name = "reschedule", file = "change", summary = "Change tasks' queue, priority or time" },
-  { name = "delete", file = "change", summary = "Erase tasks, with their children and follow-ups" },
-  { name = "signal", file = "control", summary = "Send a signal to a task" },
-  { name = "pause", file = "control", summary = "Stop a queue's tasks from starting" },
-  { name = "resume", file = "control", summary = "Let a paused queue's tasks start" },
-  { name = "cron list", file = "cron", summary = "List the schedules" },
-  { name = "cron add", file = "cron", summary = "Add or replace a schedule" },
-  { name = "cron remove", file = "cron", summary = "Remove a schedule" },
-  { name = "cron next", file = "cron", summary = "Print the next ticks of a cron expression" },
-  { name = "cron run", file = "cron", summary = "Enqueue a schedule's task now" },
-  { name = "forget", file = "forget", summary = "Remove what a deleted handler declared" },
-  { name = "limit", file = "limit", summary = "List or set limits on concurrency and rate" },
-  { name = "weight", file = "weight", summary = "List or set the shares of tenants" },
-  { name = "prune", file = "prune", summary = "Delete old tasks, or set how long they are kept" },
-  { name = "doctor", file = "doctor", summary = "Look for problems, and give their remedies" },
-  { name = "web", file = "web", summary = "Serve the dashboard and the metrics" },
-}
 
 local HELP = { ["--help"] = true, ["-h"] = true, help = true }
 
@@ -60,7 +25,8 @@ A task queue that lives in PostgreSQL.
 Commands:
 %s
 
-The database is --database, else DATABASE_URL, else libpq's PG* variables, else ./.moonq.
+The database is --database, else DATABASE_URL, else libpq's PG* variables, else ./.moonq,
+else the server at libpq's default socket.
 `moonq COMMAND --help` describes a command, and `moonq --version` prints the version.
 
 Example:

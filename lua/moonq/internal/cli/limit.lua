@@ -3,6 +3,7 @@ local codec = require "moonq.internal.util.codec"
 local database = require "moonq.internal.cli.database"
 local errors = require "moonq.internal.util.errors"
 local format = require "moonq.internal.cli.format"
+local journal = require "moonq.internal.operating.journal"
 local LIMIT = require("moonq.internal.queue.limits").LIMIT
 local options = require "moonq.internal.util.options"
 local queue = require "moonq.internal.queue"
@@ -63,6 +64,8 @@ local function set(db, given)
   if given.remove and #read(db, { type = given.type, queue = given.queue }) == before then
     errors.raise("not_found", "no such limit was set at run time: see `moonq limit`")
   end
+  limit.remove = given.remove or nil
+  journal.record(db, journal.system_user(), "limit", limit)
 end
 
 ---@param given table

@@ -4,6 +4,7 @@ local core = require "moonq.core"
 local errors = require "moonq.internal.util.errors"
 local format = require "moonq.internal.cli.format"
 local loop = require "moonq.internal.async.loop"
+local output = require "moonq.internal.cli.output"
 local records = require "moonq.internal.producer.records"
 local system = require "moonq.internal.system"
 local terminal = require "moonq.internal.cli.terminal"
@@ -52,6 +53,15 @@ function Meter:show(status, fraction, message)
     self:write(line)
     self.shown = line
   end
+end
+
+--- Writes lines where the bar is. The next `show` draws that again.
+---@param lines string safe already
+function Meter:interrupt(lines)
+  if self.shown and format.is_screen(self.descriptor) then
+    lines, self.shown = "\r\27[K" .. lines, nil
+  end
+  self:write(lines)
 end
 
 function Meter:__close()
@@ -134,7 +144,14 @@ end
 ---@return moonq.Record
 local function follow_on_meter(db, id, deadline, descriptor)
   local meter <close> = progress.meter(descriptor)
+  local attempt = 1
+  local show_output = output.follower(db, deadline, function(row)
+    local heading = row.attempt ~= attempt and ("attempt %d:\n"):format(row.attempt) or ""
+    meter:interrupt(heading .. output.lines(row.value))
+    attempt = row.attempt
+  end)
   return progress.follow(db, id, deadline, function(task)
+    show_output(task)
     meter:show(task.status, task.status == "done" and 1 or task.progress, note_on(db, task))
   end)
 end
@@ -149,7 +166,7 @@ function progress.conclude(task)
   return progress.verdict(task)
 end
 
---- Shows a task's progress until it has finished, and then prints its result.
+--- Shows a task's progress and output until it has finished, and then prints its result.
 ---@param db moonq.Connection
 ---@param id string
 ---@param deadline number

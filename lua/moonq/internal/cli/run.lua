@@ -1,6 +1,7 @@
 --- moonq run
 local batches = require "moonq.internal.worker.batches"
 local bundle = require "moonq.internal.handler.bundle"
+local codec = require "moonq.internal.util.codec"
 local connection = require "moonq.internal.db.connection"
 local database = require "moonq.internal.cli.database"
 local enqueue = require "moonq.internal.producer.enqueue"
@@ -8,6 +9,7 @@ local format = require "moonq.internal.cli.format"
 local locate = require "moonq.internal.db.locate"
 local new_driver = require("moonq.internal.worker.driver").new
 local options = require "moonq.internal.util.options"
+local output = require "moonq.internal.cli.output"
 local progress = require "moonq.internal.cli.progress"
 local queue = require "moonq.internal.queue"
 local records = require "moonq.internal.producer.records"
@@ -78,6 +80,10 @@ local function foreground(db)
     shown = line
     plain:progress(claim, fraction, message)
   end
+  function driver.emit(_, claim, json)
+    io.stderr:write(output.lines(codec.decode(json)))
+    plain:emit(claim, json)
+  end
   function driver.finish(_, claim, outcome, backoff)
     if WAITS[outcome.verdict] then
       terminal.note("the handler asked %s: try it under `moonq dev`", WAITS[outcome.verdict])
@@ -114,8 +120,8 @@ end
 
 return {
   run = {
-    description = "No host takes the task. The log, progress and any traceback go to stderr, and "
-      .. "the result to stdout. It exits with 0 only if the task is done.",
+    description = "No host takes the task. The log, progress, output and any traceback go to "
+      .. "stderr, and the result to stdout. It exits with 0 only if the task is done.",
     examples = { [[moonq run hello '{"name": "panda"}']], "moonq run report --dir app/handlers" },
     arguments = {
       { name = "type", kind = options.name, required = true, help = "the handler's type" },

@@ -10,7 +10,7 @@ local terminal = require "moonq.internal.cli.terminal"
 local usage = require "moonq.internal.cli.usage"
 local values = require "moonq.internal.cli.values"
 
-local MOST_CHILDREN, LONGEST_INLINE = 20, 80
+local MOST_CHILDREN, MOST_SIGNALS, LONGEST_INLINE = 20, 20, 80
 
 --- JSON stays text here, so that a value that Lua can't hold is shown too.
 local DETAILS = [[
@@ -94,12 +94,27 @@ end
 ---@param since fun(time: string?): string?
 ---@return string
 local function state_of(step, since)
-  if step.finished_at then
+  if step.timed_out then
+    return "timed out " .. since(step.wake_at)
+  elseif step.finished_at then
     return (step.error and "failed " or "finished ") .. since(step.finished_at)
   elseif step.wake_at then
     return (step.attempts and "tries again " or "waiting, ends ") .. since(step.wake_at)
   end
   return step.attempts and "started" or "waiting"
+end
+
+--- A `wait_any` also says what it waits for, or which of those came.
+---@param step moonq.StepRecord
+---@return string?
+local function value_of(step)
+  if step.kind ~= "wait_any" or step.timed_out or step.error then
+    return step.error or step.value
+  elseif step.finished_at then
+    return (step.signal or step.awaited[1]) .. ": " .. (step.value or "null")
+  end
+  local signals, tasks = step.signals or {}, step.awaited or {}
+  return table.concat(table.move(tasks, 1, #tasks, #signals + 1, signals), " or ")
 end
 
 ---@param steps moonq.StepRecord[] with their values in JSON
@@ -113,7 +128,7 @@ local function print_steps(steps, since)
       state = state_of(step, since),
       attempts = step.max_attempts and ("%d of %d"):format(step.attempts, step.max_attempts),
       undo = step.undo and ("%s: %s"):format(step.undo, step.undo_status or "not enqueued"),
-      value = step.error or step.value,
+      value = value_of(step),
     }
     has_attempts, has_undos =
       has_attempts or step.max_attempts ~= nil, has_undos or step.undo ~= nil
@@ -124,6 +139,21 @@ local function print_steps(steps, since)
   columns[#columns + 1] = { "value" }
   heading("Steps")
   format.table(columns, rows)
+end
+
+---@param signals moonq.UnreadSignal[] with their values in JSON
+---@param count integer
+---@param since fun(time: string?): string?
+local function print_signals(signals, count, since)
+  local rows = {}
+  for i, signal in ipairs(signals) do
+    rows[i] = { name = signal.name, sent = since(signal.sent_at), value = signal.value }
+  end
+  heading("Unread signals")
+  format.table({ { "name" }, { "sent" }, { "value" } }, rows)
+  if count > #signals then
+    format.say("and %d more", count - #signals)
+  end
 end
 
 ---@param db moonq.Connection
@@ -146,11 +176,13 @@ local function show(given)
     return errors.raise("not_found", "there is no task %s", id)
   end
   local failures, steps = codec.array(db:select(FAILURES, id)), step_records.read(db, id)
+  local signals, signal_count = step_records.unread_signals(db, id, MOST_SIGNALS)
   if given.json then
     local all = task --[[@as table]]
     all.failures, all.steps, all.child_count =
       failures, step_records.decode(steps), details.children
     all.children = records.list(db, { parent_id = id, limit = MOST_CHILDREN })
+    all.unread_signals, all.unread_signal_count = step_records.decode(signals), signal_count
     all.explanation = why
     return format.json(all)
   end
@@ -161,6 +193,9 @@ local function show(given)
   end
   if #steps > 0 then
     print_steps(steps, since)
+  end
+  if signal_count > 0 then
+    print_signals(signals, signal_count, since)
   end
   if details.children > 0 then
     print_children(db, id, details.children)

@@ -38,12 +38,16 @@ local PLACEHOLDERS = {
 ---@type moonq.Parameter
 usage.JSON = { name = "json", kind = options.boolean, help = "print JSON" }
 
---- Ends the command with exit code 2.
+--- Ends the command with exit code 2. The complaint may quote a misplaced word, and go to a log, so
+--- the address of a database is cut out of it.
 ---@param format string
 ---@param ... any
 ---@return any ... # never returns
 function usage.refuse(format, ...)
-  errors.raise("usage", format, ...)
+  local complaint = format:format(...)
+  complaint =
+    complaint:gsub('(postgres%a*://)[^%s"]+', "%1..."):gsub('(password ?= ?)[^"]+', "%1...")
+  errors.raise("usage", "%s", complaint)
 end
 
 --- Calls one of the module's checks, whose refusal is then bad usage.
@@ -93,29 +97,64 @@ local function describe(parameter)
   return (parameter.help or "") .. (default or "")
 end
 
+---@param command moonq.Command
+---@return moonq.Parameter[] flags its own, and --database
+local function flags_of(command)
+  local database = setmetatable({ help = command.database_help }, { __index = DATABASE })
+  return usage.flags(command.flags or {}, { database })
+end
+
+---@class moonq.OutlineEntry
+---@field label string such as "DIR" or "--queue"
+---@field placeholder? string stands for a flag's value, if it takes one
+---@field help string
+---@field parameter moonq.Parameter
+
+--- A command's parameters as people read them: in its help, the manual page and shell completion.
+---@param name string
+---@param command moonq.Command
+---@return { synopsis: string, arguments: moonq.OutlineEntry[], flags: moonq.OutlineEntry[] }
+function usage.outline(name, command)
+  local synopsis, arguments, flags = { "moonq", name }, {}, {}
+  for i, argument in ipairs(command.arguments or {}) do
+    local label = argument.name:upper() .. (argument.many and "..." or "")
+    arguments[i] = { label = label, help = describe(argument), parameter = argument }
+    table.insert(synopsis, argument.required and label or "[" .. label .. "]")
+  end
+  for i, flag in ipairs(flags_of(command)) do
+    flags[i] = {
+      label = spelling(flag),
+      placeholder = flag.kind ~= options.boolean and placeholder(flag) or nil,
+      help = describe(flag),
+      parameter = flag,
+    }
+  end
+  table.insert(synopsis, "[OPTIONS]")
+  return { synopsis = table.concat(synopsis, " "), arguments = arguments, flags = flags }
+end
+
 ---@param name string
 ---@param summary string
 ---@param command moonq.Command
----@param flags moonq.Parameter[]
 ---@return table parser
-local function build_parser(name, summary, command, flags)
-  local parser, synopsis = require("argparse")():add_help(false), { "Usage: moonq", name }
-  for _, argument in ipairs(command.arguments or {}) do
-    local label = argument.name:upper() .. (argument.many and "..." or "")
+local function build_parser(name, summary, command)
+  local parser, outline = require("argparse")():add_help(false), usage.outline(name, command)
+  for _, argument in ipairs(outline.arguments) do
     parser
-      :argument(label, describe(argument))
-      :target(argument.name)
-      :args(argument.many and "*" or "?")
-    table.insert(synopsis, argument.required and label or "[" .. label .. "]")
+      :argument(argument.label, argument.help)
+      :target(argument.parameter.name)
+      :args(argument.parameter.many and "*" or "?")
   end
-  for _, flag in ipairs(flags) do
-    local add = flag.kind == options.boolean and parser.flag or parser.option
-    local option = add(parser, spelling(flag), describe(flag)):target(flag.name)
-    option:argname(placeholder(flag)):count(flag.kind.item and "*" or "?"):overwrite(false)
+  for _, flag in ipairs(outline.flags) do
+    local option = flag.placeholder
+        and parser:option(flag.label, flag.help):argname(flag.placeholder)
+      or parser:flag(flag.label, flag.help)
+    option:target(flag.parameter.name)
+    option:count(flag.parameter.kind.item and "*" or "?"):overwrite(false)
   end
   parser:flag("-h --help", "show this help")
   return parser {
-    usage = table.concat(synopsis, " ") .. " [OPTIONS]",
+    usage = "Usage: " .. outline.synopsis,
     description = summary .. "." .. (command.description and "\n\n" .. command.description or ""),
     epilog = "Examples:\n   " .. table.concat(command.examples, "\n   "),
     help_description_margin = 32,
@@ -187,9 +226,8 @@ end
 ---@param words string[]
 ---@return table? given the checked values by name; nil once it has printed the help
 function usage.parse(name, summary, command, words)
-  local database = setmetatable({ help = command.database_help }, { __index = DATABASE })
-  local flags = usage.flags(command.flags or {}, { database })
-  local parser, arranged = build_parser(name, summary, command, flags), arrange(words, flags)
+  local flags = flags_of(command)
+  local parser, arranged = build_parser(name, summary, command), arrange(words, flags)
   package.loaded.argparse = nil -- a host lives long, and has no more use for it
   if not arranged then
     return terminal.print(parser:get_help())

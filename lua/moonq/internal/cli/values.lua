@@ -6,8 +6,20 @@ local usage = require "moonq.internal.cli.usage"
 
 local values = { EXAMPLE_ID = "019b5482-7c3e-7a41-9d2f-5b8e6c1a04d7" }
 
+local PATH = options.text(4096)
+
+--- An error about a path quotes it, which must not happen to the address of a database.
 ---@type moonq.Kind
-values.path = { expects = "a path", read = options.text(4096).read }
+values.path = {
+  expects = "a path",
+  read = function(value, where)
+    local path = PATH.read(value, where)
+    if path and (path:find("^[%w+]+://") or path:find("%f[%w]password ?=")) then
+      usage.refuse("%s must be a path. To name a database, use --database", where)
+    end
+    return path
+  end,
+}
 
 ---@type moonq.Kind
 values.address = {

@@ -3,6 +3,7 @@ local codec = require "moonq.internal.util.codec"
 local database = require "moonq.internal.cli.database"
 local format = require "moonq.internal.cli.format"
 local options = require "moonq.internal.util.options"
+local output = require "moonq.internal.cli.output"
 local progress = require "moonq.internal.cli.progress"
 local values = require "moonq.internal.cli.values"
 
@@ -14,7 +15,11 @@ local function watch(given)
     return progress.report(db, given.id, deadline, 1)
   end
   local shown
+  local show_output = output.follower(db, deadline, function(row)
+    format.say("%s", codec.compact(row))
+  end)
   return progress.verdict(progress.follow(db, given.id, deadline, function(task)
+    show_output(task)
     local all = task --[[@as table]]
     all.explanation = progress.explain(db, task)
     local line = codec.compact(all)
@@ -27,7 +32,8 @@ end
 
 return {
   watch = {
-    description = "It ends with the task's result. The exit code is 0 only if the task is done.",
+    description = "It shows the task's progress and output, and ends with its result. "
+      .. "The exit code is 0 only if the task is done.",
     examples = { "moonq watch " .. values.EXAMPLE_ID .. " --timeout 5m" },
     arguments = { values.ID },
     flags = {

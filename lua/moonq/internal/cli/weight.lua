@@ -3,7 +3,9 @@ local WEIGHT = require("moonq.internal.queue.limits").WEIGHT
 local codec = require "moonq.internal.util.codec"
 local database = require "moonq.internal.cli.database"
 local format = require "moonq.internal.cli.format"
+local journal = require "moonq.internal.operating.journal"
 local kinds = require "moonq.internal.util.kinds"
+local queue = require "moonq.internal.queue"
 local terminal = require "moonq.internal.cli.terminal"
 local usage = require "moonq.internal.cli.usage"
 
@@ -15,11 +17,13 @@ local COLUMNS = { { "limit_key", title = "limit key" }, { "weight", right = true
 
 ---@param given table
 local function weight(given)
-  local q = database.queue(given)
+  local db = database.open(given)
   if given.weight then
-    q:set_weight(given.key, given.weight)
+    queue.new(db):set_weight(given.key, given.weight)
+    local subject = { limit_key = given.key, weight = given.weight }
+    journal.record(db, journal.system_user(), "weight", subject)
   end
-  local weights = codec.array((q:query(WEIGHTS, given.key)))
+  local weights = codec.array(db:select(WEIGHTS, given.key))
   weights[1] = weights[1] or given.key and { limit_key = given.key, weight = 1 }
   if given.json then
     format.json(weights)

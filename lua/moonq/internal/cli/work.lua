@@ -2,6 +2,7 @@
 local core = require "moonq.core"
 local database = require "moonq.internal.cli.database"
 local options = require "moonq.internal.util.options"
+local tracing = require "moonq.internal.tracing"
 local units = require "moonq.internal.util.units"
 local values = require "moonq.internal.cli.values"
 
@@ -40,9 +41,21 @@ local FLAGS = {
     placeholder = "FORMAT", help = "text or json" },
 }
 
+--- The working directory by the name that the shell knows, which may be a link to a release.
+---@return string?
+local function home()
+  local named = os.getenv("PWD") or ""
+  return named:find("^/")
+      and core.real_path(named) == core.real_path(".")
+      and core.stat(named)
+      and named
+    or nil
+end
+
 ---@param settings table
 ---@return integer code
 local function work(settings)
+  settings.home = home()
   local db = database.open(settings)
   db:close()
   settings.id, settings.name = core.random_id(), core.process_name()
@@ -51,6 +64,7 @@ local function work(settings)
   if settings.health then
     settings.health_host, settings.health_port = values.split_address(settings.health)
   end
+  settings.tracer, settings.tracing_warnings = tracing.start()
   collectgarbage()
   return require("moonq.internal.host").supervise(settings)
 end

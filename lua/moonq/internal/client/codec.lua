@@ -10,6 +10,7 @@ cjson.encode_keep_buffer(false)
 local unpack = table.unpack or rawget(_G, "unpack")
 
 local MOST_DEPTH, MOST_MEGABYTES = 200, 16
+local UNESCAPED = { ["\\/"] = "/" }
 
 -- OpenResty's cjson has marks of its own for arrays. Using them keeps both codecs in agreement.
 local Array = cjson.array_mt or { __name = "moonq.array" }
@@ -55,8 +56,9 @@ function Encoder:put_string(text, verb)
     local what = text:byte(at) == 0 and "a NUL" or "invalid UTF-8"
     self:refuse("%s %s at byte %d, which PostgreSQL can't store", verb, what, at)
   end
-  -- cjson escapes each slash, which is needless and would count towards the limits on size.
-  self:put((cjson.encode(text):gsub("\\/", "/")))
+  -- cjson escapes each slash, which is needless and would count towards the limits on size. Or it
+  -- doesn't, if the application has told OpenResty's not to. So each escape is read whole.
+  self:put((cjson.encode(text):gsub("\\.", UNESCAPED)))
 end
 
 ---@param key any

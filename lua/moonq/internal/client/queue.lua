@@ -8,6 +8,7 @@ local errors = require "moonq.internal.util.errors"
 local kinds = require "moonq.internal.util.kinds"
 local methods = require "moonq.internal.util.methods"
 local options = require "moonq.internal.util.options"
+local output = require "moonq.internal.producer.output"
 local sql = require "moonq.internal.client.sql"
 
 local queue = {}
@@ -88,14 +89,16 @@ function Client:enqueue_many(items)
 end
 
 local PUBLISH = [[
-select coalesce(string_agg(id::text, ''), '') as answer from moonq.publish(%s, %s) id]]
+select coalesce(string_agg(id::text, ''), '') as answer from moonq.publish(%s, %s, %s, %s) id]]
 
 --- Enqueues one task for each type that subscribes to the topic.
 ---@param topic string
 ---@param payload? any
+---@param settings? moonq.PublishOptions
 ---@return string[] ids
-function Client:publish(topic, payload)
-  local joined = sql.ask(self._query, sql.format(PUBLISH, checker:publish(topic, payload)))
+function Client:publish(topic, payload, settings)
+  local joined =
+    sql.ask(self._query, sql.format(PUBLISH, checker:publish(topic, payload, settings)))
   return chunks.add_ids(codec.array(), joined)
 end
 
@@ -134,6 +137,21 @@ function Client:get(id)
   end
   task.progress = task.progress + 0.0
   return columns.decode(task, codec)
+end
+
+local OUTPUT = [[
+select encode(convert_to(coalesce(json_agg(o order by seq), '[]')::text, 'UTF8'), 'hex') as answer
+from (select %s from moonq.output('%s', %.0f, %s)) o]]
+
+--- What a task has emitted, in order.
+---@param id string
+---@param after? integer the last `seq` that the caller has
+---@param max_rows? integer all by default
+---@return moonq.OutputRow[]
+function Client:output(id, after, max_rows)
+  id, after, max_rows = output.check(id, after, max_rows)
+  local statement = OUTPUT:format(output.COLUMNS, id, after, max_rows or "null")
+  return output.decode(codec.decode(sql.from_hex(sql.ask(self._query, statement))), codec)
 end
 
 local Class = { __name = "moonq.Client", __index = {} }

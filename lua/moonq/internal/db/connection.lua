@@ -13,8 +13,7 @@ local BEGIN = { sql = "begin isolation level read committed" }
 
 --- A statement, with its parameters as text.
 ---@class moonq.Statement
----@field sql? string
----@field request? string or else a name from core/queue/requests.def
+---@field sql string
 ---@field kind? "script"|"describe"
 ---@field n? integer
 ---@field [integer] string?
@@ -49,30 +48,15 @@ function connection.new(conninfo, timeout)
 end
 
 --- Encodes the parameters: lists are arrays, and JSON must be given as text or as a map.
----@param statement moonq.Statement
----@param ... any
----@return moonq.Statement
-local function bind(statement, ...)
-  local values = { ... }
-  statement.n = select("#", ...)
-  for i = 1, statement.n do
-    statement[i] = wire.encode(values[i], "a parameter")
-  end
-  return statement
-end
-
----@param name string from core/queue/requests.def
----@param ... any
----@return moonq.Statement
-function connection.request(name, ...)
-  return bind({ request = name }, ...)
-end
-
 ---@param sql string
 ---@param ... any
 ---@return moonq.Statement
 function connection.statement(sql, ...)
-  return bind({ sql = sql }, ...)
+  local statement = { sql = sql, n = select("#", ...), ... }
+  for i = 1, statement.n do
+    statement[i] = wire.encode(statement[i], "a parameter")
+  end
+  return statement
 end
 
 --- Waits for what was started, and raises its failure.
@@ -87,9 +71,11 @@ function Connection:finish()
   self.waiter = nil
   local status = handle:status()
   self.in_transaction = status == "transaction" or status == "failed"
-  local code, message, sqlstate = handle:failure()
+  local code, message, sqlstate, detail = handle:failure()
   if code then
-    error(errors.new(code, message, sqlstate))
+    local problem = errors.new(code, message, sqlstate)
+    problem.detail = detail
+    error(problem)
   end
 end
 
@@ -156,16 +142,7 @@ function Connection:rows(n)
   return wire.decode(rows, types), tag
 end
 
---- Runs one request from core/queue/requests.def.
----@param name string
----@param ... any
----@return table[] rows
-function Connection:call(name, ...)
-  self:run(connection.request(name, ...))
-  return (self:rows(1))
-end
-
---- Runs one statement of the queue's own, such as a read.
+--- Runs one statement of the queue's own, as `run` does.
 ---@param sql string
 ---@param ... any
 ---@return table[] rows

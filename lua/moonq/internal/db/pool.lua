@@ -10,8 +10,8 @@ pool.RESET = { sql = "call moonq._reset()" }
 ---@field last_user? table whose session settings it may have
 ---@field permit? any in a host: see core/host/runner/permits.h
 
---- What a host adds to a pool: see runner/gate.lua.
----@class moonq.Gate
+--- What a host adds to a pool: see runner/admission.lua.
+---@class moonq.Admission
 ---@field permit fun(handle: any): any
 ---@field excuse fun(user: table): table
 ---@field connect fun(db: moonq.PooledConnection, user: table, may_wait: boolean)
@@ -19,7 +19,7 @@ pool.RESET = { sql = "call moonq._reset()" }
 ---@class moonq.Pool
 ---@field conninfo string
 ---@field timeout? number
----@field gate? moonq.Gate
+---@field admission? moonq.Admission
 ---@field size integer
 ---@field open integer
 ---@field idle moonq.PooledConnection[]
@@ -30,10 +30,10 @@ Pool.__index = Pool
 ---@param conninfo string
 ---@param size integer
 ---@param timeout? number
----@param gate? moonq.Gate
+---@param admission? moonq.Admission
 ---@return moonq.Pool
-function pool.new(conninfo, size, timeout, gate)
-  local fields = { conninfo = conninfo, size = size, timeout = timeout, gate = gate }
+function pool.new(conninfo, size, timeout, admission)
+  local fields = { conninfo = conninfo, size = size, timeout = timeout, admission = admission }
   fields.open, fields.idle, fields.waiting = 0, {}, {}
   return setmetatable(fields, Pool)
 end
@@ -51,7 +51,7 @@ end
 ---@param user table
 local function wait_in_line(self, fiber, user)
   local was_resumed = false
-  local _ <close> = self.gate and self.gate.excuse(user)
+  local _ <close> = self.admission and self.admission.excuse(user)
   local _ <close> = setmetatable({}, {
     __close = function()
       for place = was_resumed and 0 or #self.waiting, 1, -1 do
@@ -100,7 +100,7 @@ function Pool:take(user)
   if not db then
     self.open = self.open + 1
     db = connection.new(self.conninfo, self.timeout) --[[@as moonq.PooledConnection]]
-    db.permit = self.gate and self.gate.permit(db.handle)
+    db.permit = self.admission and self.admission.permit(db.handle)
   end
   return db
 end
@@ -132,10 +132,11 @@ function Pool:prepare(db, user)
   if db.last_user ~= user then
     clean(db)
   end
-  if self.gate and db.handle:status(true) == "closed" then
-    self.gate.connect(db, user, loop.fiber() ~= nil or self.open - #self.idle == 1)
+  if not self.admission then
+    db:connect()
+  elseif db.handle:status(true) == "closed" then
+    self.admission.connect(db, user, loop.fiber() ~= nil or self.open - #self.idle == 1)
   end
-  db:connect()
   if db.is_direct == nil and db:check_direct() then
     db:run(pool.RESET) -- for the setting that it makes
   end

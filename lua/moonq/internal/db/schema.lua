@@ -52,13 +52,24 @@ function schema.check(db)
   end
 end
 
---- A role's statement_timeout is meant for the application: an upgrade takes as long as it must.
+-- PostgreSQL has the second from version 17.
+local TIMEOUTS = [[
+  select name, setting
+  from unnest('{statement_timeout, transaction_timeout}'::text[]) name,
+    current_setting(name, true) setting
+  where setting <> '0']]
+
+--- A role's timeouts are meant for the application: an upgrade takes as long as it must.
 ---@param db moonq.Connection
 local function migrate(db)
-  local timeout = db:select("show statement_timeout")[1].statement_timeout
-  db:query("set local statement_timeout = 0")
+  local timeouts = db:select(TIMEOUTS)
+  for _, timeout in ipairs(timeouts) do
+    db:select("select set_config($1, '0', true)", timeout.name)
+  end
   db:query(core.schema_sql())
-  db:select("select set_config('statement_timeout', $1, true)", timeout)
+  for _, timeout in ipairs(timeouts) do
+    db:select("select set_config($1, $2, true)", timeout.name, timeout.setting)
+  end
 end
 
 ---@param db moonq.Connection

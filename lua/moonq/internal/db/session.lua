@@ -67,7 +67,7 @@ function Session:commit(statement)
   end
   if db.is_direct then
     db:run(statement, COMMIT, pool.RESET)
-    db.used, db.has_state = false, false
+    db.used, db.has_state, db.last_user = false, false, nil
   else
     db:run(statement, COMMIT)
   end

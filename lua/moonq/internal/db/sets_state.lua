@@ -7,7 +7,7 @@ local WORDS = { "set_config", "advisory_lock", " temp ", " temporary ", "pg_temp
 
 ---@param sql string
 ---@return boolean
-return function(sql)
+local function sets_state(sql)
   sql = sql:lower()
   for _, word in ipairs(WORDS) do
     if sql:find(word, 1, true) then
@@ -26,4 +26,21 @@ return function(sql)
     at = sql:find(";", at + 1, true)
   end
   return false
+end
+
+-- Handlers mostly repeat a few short statements, so the answers for the first of those are kept.
+local LONGEST_KNOWN, MOST_KNOWN = 1000, 100
+local known, known_count = {}, 0 ---@type table<string, boolean>, integer
+
+---@param sql string
+---@return boolean
+return function(sql)
+  local answer = known[sql]
+  if answer == nil then
+    answer = sets_state(sql)
+    if known_count < MOST_KNOWN and #sql <= LONGEST_KNOWN then
+      known[sql], known_count = answer, known_count + 1
+    end
+  end
+  return answer
 end

@@ -35,7 +35,9 @@ end
 ---@param value number
 ---@return string
 local function number_text(value)
-  if value ~= value then
+  if math.type(value) == "integer" then
+    return tostring(value)
+  elseif value ~= value then
     return "NaN"
   elseif value == math.huge or value == -math.huge then
     return value > 0 and "Infinity" or "-Infinity"

@@ -2,6 +2,7 @@
 local core = require "moonq.core"
 local kinds = require "moonq.internal.util.kinds"
 local options = require "moonq.internal.util.options"
+local spans = require "moonq.internal.tracing.spans"
 
 local check = {}
 
@@ -92,14 +93,27 @@ check.list = {
   read = options.table.read,
 }
 
---- The database's address and password are withheld, unless `env` gives them.
+--- The database's address and password, the dashboard's token, and a collector's headers.
+---@param name string
+---@return boolean
+local function is_secret(name)
+  return name == "DATABASE_URL"
+    or name:find("^PG") ~= nil
+    or name:find("^MOONQ_WEB_") ~= nil
+    or name:find("^OTEL_EXPORTER_OTLP_.*HEADERS$") ~= nil
+end
+
+--- moonq's own secrets are withheld, unless `env` gives them.
 ---@param request moonq.CheckedExec
 ---@return string[] variables each as "NAME=value"
 function check.environment(request)
-  local given, list = request.env or {}, {}
+  local given, list = spans.environment(), {}
+  for name, value in pairs(request.env or {}) do
+    given[name] = value
+  end
   for _, variable in ipairs(core.environment()) do
     local name = variable:match("^[^=]*")
-    if given[name] == nil and name ~= "DATABASE_URL" and not name:find("^PG") then
+    if given[name] == nil and not is_secret(name) then
       list[#list + 1] = variable
     end
   end

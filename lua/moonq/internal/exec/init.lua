@@ -94,15 +94,16 @@ end
 ---@param observer moonq.Observer
 ---@return moonq.ExecResult? run
 ---@return string? message
+---@return integer? errno if the system would not start it
 function exec.run(request, observer)
   local path, problem = check.find(request)
   if not path then
     return nil, exec.refusal(request, problem)
   end
-  local program <close>, cause =
+  local program <close>, cause, errno =
     core.start_program(path, request.words, check.environment(request), request.dir, request.stdin)
   if not program then
-    return nil, exec.refusal(request, cause)
+    return nil, exec.refusal(request, cause), errno
   end
   local stdout, stderr = collect(program, request, observer)
   if not stdout then
@@ -110,7 +111,7 @@ function exec.run(request, observer)
   end
   local run, message, number = program:ending()
   if not run then
-    return nil, exec.refusal(request, explain(request, path, number) or message)
+    return nil, exec.refusal(request, explain(request, path, number) or message), number
   end
   run.stdout, run.stderr = stdout, stderr
   return run

@@ -25,7 +25,7 @@ local function read(pid, name)
   return file and file:read("a") or ""
 end
 
-local own_pid = math.tointeger(tonumber(read("self", "stat"):match("^%d+")))
+local own_pid = math.tointeger(tonumber(assert(core.real_path("/proc/self")):match("%d+$")))
 
 --- The child of this process that `pid` is or descends from. Under a reaper that never changes, so
 --- each process is looked up only once.
@@ -72,6 +72,15 @@ local function sum_of(text, first, second)
   return one and other and (tonumber(one) + tonumber(other)) * 1024 --[[@as integer?]]
 end
 
+--- Where /proc doesn't tell the kinds of page apart, as under gVisor, those of files count too.
+---@param pid integer
+---@return integer bytes
+local function quick_figure(pid)
+  local status = read(pid, "status")
+  return sum_of(status, "RssAnon", "RssShmem")
+    or tonumber(status:match("VmRSS:%s*(%d+)") or 0) * 1024 --[[@as integer]]
+end
+
 --- Forked processes share pages, which the quick figure counts once for each. The exact one makes
 --- the kernel walk their page tables.
 ---@param reaper integer
@@ -84,7 +93,7 @@ function memory.taken(reaper, is_exact)
   local total = 0
   for _, pid in ipairs(members[reaper] or {}) do
     local exact = is_exact and sum_of(read(pid, "smaps_rollup"), "Pss_Anon", "Pss_Shmem")
-    total = total + (exact or sum_of(read(pid, "status"), "RssAnon", "RssShmem") or 0)
+    total = total + (exact or quick_figure(pid))
   end
   return total
 end

@@ -4,10 +4,14 @@ local codec = require "moonq.internal.util.codec"
 local connection = require "moonq.internal.db.connection"
 local describe = require "moonq.internal.util.describe"
 local errors = require "moonq.internal.util.errors"
+local history = require "moonq.internal.handler.durable.history"
 local loop = require "moonq.internal.async.loop"
 local new_session = require("moonq.internal.db.session").new
+local output = require "moonq.internal.handler.output"
+local processor = require "moonq.internal.handler.processor"
 local Task = require "moonq.internal.handler.task"
 local units = require "moonq.internal.util.units"
+local waits = require "moonq.internal.handler.durable.waits"
 
 local attempt = {}
 
@@ -16,21 +20,29 @@ local attempt = {}
 ---@field verdict string
 ---@field result? string JSON
 ---@field delay? number
+---@field hold? string what a snooze holds
 ---@field message? string
 ---@field traceback? string
 ---@field user_message? string
 ---@field freed? boolean
+---@field batch_limit? integer for a task of a batch that goes back to the queue
 
 --- What whoever runs an attempt does for it. A `place` picks one task of a batch.
 ---@class moonq.Keeper
 ---@field pool moonq.Pool
 ---@field log fun(attempt: moonq.Attempt, line: string, place?: integer)
 ---@field progress fun(attempt: moonq.Attempt, fraction?: number, message?: string, place?: integer)
+---@field emit fun(attempt: moonq.Attempt, json: string, place?: integer)
+---@field flush fun(attempt: moonq.Attempt) waits until what it has emitted is stored
 ---@field settle? fun(attempt: moonq.Attempt, place: integer, outcome: moonq.Outcome)
+---@field save_step? fun(attempt: moonq.Attempt, name: string, json?: string): boolean if it did
 ---@field heartbeat fun(attempt: moonq.Attempt)
+---@field begin_span? fun(attempt: moonq.Attempt, id: integer, start: string) see moonq.Span
+---@field end_span? fun(attempt: moonq.Attempt, id: integer, ...: string?)
 ---@field ends_sessions? boolean it calls `session:finish` itself, once the attempt has an outcome
 ---@field on_error? fun() called before anything is allocated to describe an error
 ---@field memory_taken? fun(): integer by Lua; given only by a host, which also enforces `timeout`
+---@field host? moonq.ProgramHost what a host does for programs
 ---@field is_shared? boolean other attempts run in this process at the same time
 
 ---@class moonq.Attempt: moonq.Fiber
@@ -40,19 +52,19 @@ local attempt = {}
 ---@field handler moonq.CheckedHandler
 ---@field keeper moonq.Keeper
 ---@field session? moonq.Session
+---@field step_span? moonq.Span that of the step which is running, if it is traced
 ---@field outcome? moonq.Outcome once set, it stands
 ---@field user_message? string the latest
+---@field unflushed? integer the size of the output that it does not know to be stored
 ---@field json? string the payload as it was stored, for a `command`
+---@field printed? { exact: string, rounded: string } a `command`'s result, and Lua's JSON of it
 ---@field history? moonq.History
 local Attempt = {}
 Attempt.__index = Attempt
 attempt.Attempt = Attempt
 
 local DONE = { verdict = "done" }
-
--- Not a local of its own: the collector makes whatever is stored in an old upvalue old as well,
--- and every task's garbage would then wait for a full collection.
-local processor = {} ---@type { attempt: moonq.Attempt? }
+local COMMIT = "select moonq._commit($1, $2, $3, $4) as freed"
 
 --- The attempt whose handler has the processor.
 ---@return moonq.Attempt?
@@ -75,6 +87,16 @@ function Attempt:check_running()
   if self.outcome then
     errors.raise("invalid", "this attempt has ended (%s)", self.outcome.verdict)
   end
+end
+
+--- Whether the handler is going over code that an earlier attempt has been through. Whatever shows
+--- outside the handler, such as a log line or progress, asks this and stays silent meanwhile.
+---
+--- A step's function that runs is never a replay, even if new code has put it among stored steps.
+---@return boolean
+function Attempt:is_replaying()
+  local past = self.history or rawget(self.task, "_has_steps") and history.if_allowed(self)
+  return past ~= nil and not past.is_live and past:is_behind()
 end
 
 --- Ends the attempt from inside its handler, and never returns. Where it can't yield, it raises.
@@ -132,7 +154,8 @@ end
 ---@return moonq.Outcome
 function Attempt:perform()
   local task = self.task
-  local is_readable, payload = pcall(codec.decode, task.payload, "payload")
+  local decode = self.handler.command and codec.decode_rounded or codec.decode
+  local is_readable, payload = pcall(decode, task.payload, "payload")
   if not is_readable then
     return { verdict = "fail", message = describe.value(payload) }
   elseif self.handler.command then
@@ -144,9 +167,14 @@ function Attempt:perform()
     return self.outcome or failure --[[@as moonq.Outcome]]
   end
   local result = value ~= nil and codec.encode(value, "result") or nil
+  result = self.printed and self.printed.rounded == result and self.printed.exact or result
   if self.session and self:has_transaction() then
-    local statement = connection.request("commit", self.id, self.token, result, self.user_message)
+    output.flush(self)
+    local statement = connection.statement(COMMIT, self.id, self.token, result, self.user_message)
     return { verdict = "committed", freed = self.session:commit(statement) }
+  end
+  if self.history then
+    waits.log_unread(self)
   end
   return result and { verdict = "done", result = result } or DONE
 end

@@ -14,7 +14,6 @@ local bundle = {}
 ---@field files moonq.Files those in the directory
 ---@field lib moonq.Files those under the roots that _moonq.lua names
 ---@field loaded table<string, moonq.CheckedHandler>
----@field notice? string something to tell the user, once the handlers are loaded
 ---@field package is_copy? boolean it was unpacked, and must not look at the disk
 ---@field package settings? moonq.Common
 ---@field package modules table<string, true> those that `require` has taken from it
@@ -158,14 +157,13 @@ local function load_common(self, file)
   local value = evaluate(file, common.MODULE)
   local settings = common.check(file.path, value)
   package.loaded[common.MODULE], self.modules[common.MODULE] = value, true
-  self.notice = not settings and common.notice(file.path) or nil
   if not self.is_copy then
-    self.lib = common.read_lib(file.path, settings and settings.lib or {})
+    self.lib = common.read_lib(file.path, settings.lib or {})
     for _, module in pairs(self.lib) do
       compile(module)
     end
   end
-  return settings or {}
+  return settings
 end
 
 ---@param self moonq.Bundle

@@ -75,16 +75,21 @@ local function request_for(request, task)
   return setmetatable({ env = env, stdin = task._attempt.json }, { __index = request })
 end
 
+--- Lua may round its numbers. So the text is kept too, and is what gets stored, unless the `around`
+--- of _moonq.lua changes the result.
+---@param task moonq.Task
 ---@param name string
 ---@param stdout string
 ---@return any result
 ---@return string? message
-local function read_result(name, stdout)
+local function read_result(task, name, stdout)
   if not stdout:find("%S") then
     return nil
   end
-  local ok, result = pcall(codec.decode, stdout, "its stdout")
+  local ok, result = pcall(codec.decode_rounded, stdout, "its stdout")
   if ok then
+    local can_be_stored, rounded = pcall(codec.encode, result)
+    task._attempt.printed = can_be_stored and { exact = stdout, rounded = rounded } or nil
     return result
   end
   local problem = "%s exited with status 0, but %s; print only the result there. It begins: %s"
@@ -103,7 +108,7 @@ local function perform(request, task)
   stderr:flush()
   local name, ending = request.words[1], stderr:ending()
   if run and run.status == 0 then
-    return read_result(name, run.stdout)
+    return read_result(task, name, run.stdout)
   elseif run and run.status == EX_DATAERR then
     task:fail(ending ~= "" and ending:reverse():match("^[^\r\n]*"):reverse() or "failed")
   end

@@ -32,21 +32,13 @@ local COMMON = options.set {
 
 ---@param path string
 ---@param value any what the file returned
----@return moonq.Common? common nil if it has none of the keys, and so is a helper like any other
+---@return moonq.Common
 function common.check(path, value)
-  for _, name in ipairs(COMMON.names) do
-    if type(value) == "table" and rawget(value, name) ~= nil then
-      return COMMON:check(path, value)
-    end
+  if type(value) ~= "table" then
+    local keys = table.concat(COMMON.names, ", ")
+    errors.raise("invalid", "%s: must return a table, with any of %s", path, keys)
   end
-end
-
---- What to tell the user about a file that `check` passed over.
----@param path string
----@return string
-function common.notice(path)
-  local keys = table.concat(COMMON.names, ", ")
-  return ("%s returns none of %s, so it is a plain helper"):format(path, keys)
+  return COMMON:check(path, value)
 end
 
 ---@param path string of the file

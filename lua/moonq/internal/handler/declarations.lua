@@ -2,6 +2,7 @@
 local codec = require "moonq.internal.util.codec"
 local errors = require "moonq.internal.util.errors"
 local options = require "moonq.internal.util.options"
+local retention = require "moonq.internal.util.retention"
 local schedule = require "moonq.internal.producer.schedule"
 
 local declarations = {}
@@ -13,10 +14,11 @@ local declarations = {}
 ---@field on_error? string a type to enqueue when a task ends in `error`
 ---@field on_cancel? string a type to enqueue when a task is cancelled
 ---@field failure_message? string the `user_message` of an `error` that didn't come from `fail`
----@field fair? boolean its tasks take turns by `limit_key`
+---@field fair? boolean its tenants share the workers
 ---@field cron? string|moonq.Cron
 ---@field limits? { concurrency?: integer, rate?: string, per_key?: boolean }[]
 ---@field topics? string[]
+---@field retention? moonq.Retention how long its finished tasks are kept
 
 local CRON = options.set {
   { name = "expression", kind = schedule.EXPRESSION },
@@ -64,6 +66,7 @@ declarations.OPTIONS = {
   { name = "cron", kind = cron },
   { name = "limits", kind = options.list_of(limit) },
   { name = "topics", kind = options.list_of(options.name) },
+  { name = "retention", kind = retention.option },
 }
 
 local FOLLOW_UPS = { "on_error", "on_cancel" }
@@ -114,6 +117,8 @@ function declarations.encode(by_type)
       on_failure = handler.on_failure,
       failure_message = handler.failure_message,
       fair = handler.fair,
+      retention = handler.retention,
+      batch_size = handler.batch and handler.batch.size,
       topics = codec.array(handler.topics),
       limits = codec.array(handler.limits),
       cron = codec.encode(handler.cron or {}, handler.source .. ": cron") and handler.cron,

@@ -7,10 +7,17 @@ local errors = require "moonq.internal.util.errors"
 local exec = require "moonq.internal.exec"
 local memory = require "moonq.internal.exec.memory"
 local options = require "moonq.internal.util.options"
+local scarcity = require "moonq.internal.handler.scarcity"
 
 local programs = {}
 
-local HEARTBEAT_EVERY = 0.5
+local FIRST_HEARTBEAT, HEARTBEAT_EVERY = 0.05, 0.5
+
+--- What a host does for the programs of its attempts.
+---@class moonq.ProgramHost
+---@field has_shut_down fun(ending: moonq.ExecResult, started_at: number): boolean that program
+---@field set_stuck fun(is_stuck: boolean) all of this runner's programs wait for a process
+---@field excuse fun(attempt: moonq.Attempt): table stops its clock, until the value is closed
 
 ---@class moonq.RunningProgram
 ---@field attempt moonq.Attempt
@@ -98,20 +105,37 @@ end
 function programs.run(request, on_stderr)
   local run, now = attempt.current(), core.now()
   if not run then
-    return exec.run(request, {})
+    local ending, message = exec.run(request, {})
+    return ending, message
   end
   run:check_running()
-  local self <close> =
-    setmetatable({ attempt = run, taken = 0, started_at = now, heartbeat_at = now }, Running)
+  local self <close> = setmetatable(
+    { attempt = run, taken = 0, started_at = now, heartbeat_at = now + FIRST_HEARTBEAT },
+    Running
+  )
   running[self] = true
-  local function tick(reaper)
-    self.reaper = reaper
-    check_memory(self)
-    if not run.keeper.memory_taken then
+  local wait <close> = scarcity.new(run)
+  local function keep_watch()
+    if not run.keeper.host then
       supervise(self)
     end
   end
-  return exec.run(request, { tick = tick, stderr = on_stderr })
+  local function tick(reaper)
+    self.reaper = reaper
+    wait:note_start()
+    check_memory(self)
+    keep_watch()
+  end
+  local ending, message, errno
+  repeat
+    keep_watch()
+    ending, message, errno = exec.run(request, { tick = tick, stderr = on_stderr })
+  until not wait:pause_for(errno)
+  local host = run.keeper.host
+  if host and ending and host.has_shut_down(ending, self.started_at) then
+    run:leave { verdict = "release" }
+  end
+  return ending, message
 end
 
 --- moonq.exec

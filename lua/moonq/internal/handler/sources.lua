@@ -13,6 +13,10 @@ local sources = {}
 local function read_source(path)
   local file <close>, problem = io.open(path, "rb")
   local source = (file or errors.raise("invalid", "cannot read %s", problem)):read("a") or ""
+  local foreign = encoding.foreign(source)
+  if foreign then
+    errors.raise("invalid", "%s: the file is %s", path, foreign)
+  end
   return (encoding.converter()(source, true):gsub("^#", "--#"))
 end
 
@@ -21,6 +25,20 @@ end
 ---@return boolean
 local function is_litter(name)
   return name:find("^[.#~]") ~= nil or name:find(" [Cc]opy[ %d()]*%.lua$") ~= nil
+end
+
+--- The directory without its links, so that the path still means this release after a link has been
+--- pointed at the next. One under the working directory stays relative, for short messages.
+---@param directory string
+---@return string
+function sources.pin(directory)
+  local real, here = core.real_path(directory), core.real_path(".")
+  if not real or not here or directory:find("^/") then
+    return real or directory
+  end
+  return real == here and "."
+    or real:sub(1, #here + 1) == here .. "/" and real:sub(#here + 2)
+    or real
 end
 
 ---@param files moonq.Files
@@ -37,7 +55,7 @@ local function collect(files, directory, prefix, above)
     if identity and not above[identity] then
       collect(
         files,
-        path,
+        sources.pin(path),
         prefix .. name .. ".",
         setmetatable({ [identity] = true }, { __index = above })
       )
@@ -54,9 +72,10 @@ end
 ---@param directory string
 ---@return moonq.Files
 function sources.read(directory)
+  directory = sources.pin(directory)
   local files, root = {}, core.stat(directory)
   local above = root and { [root.device .. ":" .. root.inode] = true } or {}
-  collect(files, (directory:gsub("(.)/+$", "%1")), "", above)
+  collect(files, directory, "", above)
   return files
 end
 

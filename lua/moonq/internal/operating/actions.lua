@@ -1,17 +1,17 @@
---- The actions on tasks that are named, and on all that match a filter.
+--- The actions on tasks that are named, and on all that match a filter. Each is first asked about,
+--- which stores it, and is then carried out in batches: see sql/functions/operating/actions.sql.
 local codec = require "moonq.internal.util.codec"
-local errors = require "moonq.internal.util.errors"
 local filters = require "moonq.internal.operating.filters"
-local kinds = require "moonq.internal.util.kinds"
 local options = require "moonq.internal.util.options"
-local search = require "moonq.internal.operating.search"
 
 local actions = { BATCH = 500 }
 
--- A search may read a whole index to fill its page, so one page serves several batches.
-local PAGE, SCAN_SECONDS = 10 * actions.BATCH, 0.2
-local APPLY = "select * from moonq._apply($1, $2, $3, $4)"
-local NEWEST = "select id from moonq.tasks order by id desc limit 1"
+local PREVIEW = "select moonq._preview($1, $2, $3) as forecast"
+local ASK = "select * from moonq._ask($1, $2, $3, $4, $5)"
+local ADVANCE = "select * from moonq._advance($1, $2, $3)"
+local PROGRESS = [[
+  select name, matching, reached, tally, is_finished, first_copy from moonq._actions where id = $1]]
+local IDS_IN_JOURNAL = 10
 
 local FINISHED, UNSTARTED = { "done", "error", "cancelled" }, { "pending", "waiting" }
 local UNFINISHED = { "pending", "waiting", "running" }
@@ -39,127 +39,104 @@ actions.BY_NAME = {
 actions.MOVE = options.set {
   { name = "queue", kind = options.name, help = "move them to this queue" },
   { name = "priority", kind = options.integer(-0x80000000), help = "give them this priority" },
-  { name = "run_at", kind = kinds.time, help = "make them due at this time" },
+  { name = "run_at", kind = filters.TIME, help = 'make them due at this time, or "now"' },
 }
 
----@alias moonq.ActionSettings moonq.Move|{ children?: boolean }
+---@alias moonq.ActionSettings moonq.Move|{ children?: boolean, force?: boolean }
+---@alias moonq.Target moonq.Filter|{ ids: string[] }
+
+--- Counts by name. `changed` is of the tasks that it changed, and remarks.lua explains the others.
+---@alias moonq.ActionTally table<string, integer>
+
+--- See `_survey` in sql/functions/operating/forecasts.sql.
+---@class moonq.Forecast
+---@field matching integer
+---@field total integer with the descendants and follow-ups that go along
+---@field sample string[]
+---@field passed moonq.ActionTally
+---@field reasons table<string, string>
+---@field follows moonq.ActionTally
+---@field asleep? integer
+---@field partial? integer
+---@field partial_values? string[]
+---@field is_refused? boolean
 
 --- Narrows a filter, or a list of ids, to what the action applies to.
 ---@param name string
----@param target table
----@return table filter
+---@param target moonq.Target
+---@return string json
 local function scope(name, target)
   local action, filter = actions.BY_NAME[name], filters.among(target)
   if target.ids then
-    return { id = codec.array(target.ids), status = action.statuses }
+    return filters.encode { id = codec.array(target.ids), status = action.statuses }
   elseif filter.status then
     options.value(name, "status", options.one_of(table.unpack(action.statuses)), filter.status)
   end
   filter.status, filter.never_rerun = filter.status or action.default, name == "rerun"
-  return filter
+  return filters.encode(filter)
 end
 
---- Changes nothing. `total` includes the descendants and follow-ups that would go along.
+--- The target as the journal shows it.
+---@param target moonq.Target
+---@return string json
+local function subject(target)
+  if not target.ids then
+    return codec.encode(filters.among(target))
+  end
+  local named = table.concat(target.ids, ",", 1, math.min(#target.ids, IDS_IN_JOURNAL))
+  return codec.encode { id = named .. (#target.ids > IDS_IN_JOURNAL and ",..." or "") }
+end
+
+--- Stores nothing, so a reader may call it.
 ---@param db moonq.Selector
 ---@param name string
----@param target moonq.Filter|{ ids: string[] }
+---@param target moonq.Target checked
 ---@param settings? moonq.ActionSettings
----@return { matching: integer, total: integer }
+---@return moonq.Forecast
 function actions.preview(db, name, target, settings)
-  local filter = filters.encode(scope(name, target))
-  return db:select(
-    "select * from moonq._preview($1, $2, $3)",
-    name,
-    codec.encode(settings or {}),
-    filter
-  )[1]
+  return db:select(PREVIEW, name, scope(name, target), codec.encode(settings or {}))[1].forecast
 end
 
----@class moonq.Applied
----@field ids string[] those of the given tasks that it changed
----@field changed string[] the same, with their descendants and follow-ups
----@field total integer how many those are
----@field copies? string[] of a rerun, oldest first
-
---- In one transaction.
+--- Stores the action with the tasks that it would take now, and changes none of them.
 ---@param db moonq.Selector
 ---@param name string
----@param ids string[]
+---@param target moonq.Target checked
 ---@param settings? moonq.ActionSettings
----@param filter? table passes over the tasks that have ceased to match this
----@return moonq.Applied
-function actions.apply(db, name, ids, settings, filter)
-  local json = filter and filters.encode(filter)
-  local applied = db:select(APPLY, name, codec.array(ids), codec.encode(settings or {}), json)[1]
-  local is_changed = {}
-  for _, id in ipairs(applied.changed) do
-    is_changed[id] = true
-  end
-  applied.ids, applied.total = {}, #applied.changed
-  for _, id in ipairs(ids) do
-    applied.ids[#applied.ids + 1], is_changed[id] = is_changed[id] and id or nil, nil
-  end
-  return applied
+---@return string? id nil if the forecast `is_refused`
+---@return moonq.Forecast
+function actions.ask(db, name, target, settings)
+  local json = codec.encode(settings or {})
+  local asked = db:select(ASK, name, scope(name, target), json, subject(target), actions.BATCH)[1]
+  return asked.id, asked.forecast
 end
 
---- An action on all that match, oldest first. Going by id, it takes each task once, even one that
---- matches again, and none that was added after its start.
----@class moonq.Job
+---@class moonq.ActionProgress
 ---@field name string
----@field filter table
----@field settings? moonq.ActionSettings
----@field after? string the id that it has reached
----@field last? string the id at which it ends
----@field page? moonq.Page what it has found and not yet done
----@field matched integer
----@field total integer how many tasks it has changed
-local Job = {}
-Job.__index = Job
+---@field matching integer
+---@field reached integer how many of those it has dealt with
+---@field tally moonq.ActionTally
+---@field is_finished boolean
+---@field first_copy? string of a rerun
+---@field changed string[] by this batch
+---@field copies? string[] of those, if it is a rerun
 
+--- Does the next batch of a stored action, which commits by itself. It is safe to call again after
+--- an error, after the end, and from several processes at once.
 ---@param db moonq.Selector
----@param name string
----@param filter moonq.Filter checked
----@param settings? moonq.ActionSettings
----@param place? { after?: string, last?: string } of a job to go on with
----@return moonq.Job
-function actions.start(db, name, filter, settings, place)
-  if name == "reschedule" and not next(settings or {}) then
-    errors.raise("invalid", "reschedule needs a queue, a priority or a run_at")
-  end
-  local job = { name = name, filter = scope(name, filter), settings = settings }
-  job.after, job.matched, job.total = place and place.after, 0, 0
-  job.last = place and place.last or (db:select(NEWEST)[1] or {}).id
-  return setmetatable(job, Job)
+---@param id string
+---@param actor? string for the journal
+---@param choices? moonq.Move|{ children: boolean } only those of the first call count
+---@return moonq.ActionProgress
+function actions.advance(db, id, actor, choices)
+  return db:select(ADVANCE, id, actor, codec.encode(choices or {}))[1]
 end
 
---- Does a batch, which commits by itself. After an error, the next step tries that batch again.
+--- Changes nothing. Nil once the action has lapsed.
 ---@param db moonq.Selector
----@return boolean more
-function Job:step(db)
-  if not self.last then
-    return false
-  end
-  local reach = { after = self.after, ascending = true, limit = PAGE, seconds = SCAN_SECONDS }
-  local page, batch = self.page or search.page(db, self.filter, reach), {}
-  local ids = page.ids
-  while ids[#batch + 1] and ids[#batch + 1] <= self.last and #batch < actions.BATCH do
-    batch[#batch + 1] = ids[#batch + 1]
-  end
-  if batch[1] then
-    local applied = actions.apply(db, self.name, batch, self.settings, self.filter)
-    self.matched, self.total = self.matched + #batch, self.total + applied.total
-  end
-  page.ids = table.move(ids, #batch + 1, #ids, 1, {})
-  self.page = page.ids[1] and page.ids[1] <= self.last and page or nil
-  self.after = self.page and batch[#batch] or page.next or self.last
-  return self.after < self.last
-end
-
---- How many matches it has yet to reach.
----@param db moonq.Selector
----@return integer
-function Job:count_left(db)
-  return search.count(db, setmetatable({ after_id = self.after }, { __index = self.filter }))
+---@param id string
+---@return moonq.ActionProgress? progress without a batch's `changed` and `copies`
+function actions.progress(db, id)
+  return db:select(PROGRESS, id)[1]
 end
 
 return actions

@@ -15,6 +15,8 @@ local filters = {}
 ---@field serial_key? string
 ---@field meta? string "KEY=VALUE"
 ---@field payload? string text that it contains, in any case
+---@field value? string|number a whole string or number in the payload, in any case
+---@field signal? string the name of a signal that it waits for
 ---@field error? string text that the latest error contains
 ---@field created_after? string|number at or after this time
 ---@field created_before? string|number
@@ -24,6 +26,26 @@ local PAIR = {
   expects = "KEY=VALUE",
   read = function(value, where)
     return options.text(4096).read(value, where) and value:find("^[^=]+=") and value or nil
+  end,
+}
+
+---@type moonq.Kind
+local VALUE = {
+  expects = "a number, or " .. kinds.key.expects,
+  read = function(value, where)
+    local is_finite = type(value) == "number" and math.abs(value) < math.huge
+    return is_finite and codec.encode(math.tointeger(value) or value)
+      or kinds.key.read(value, where)
+  end,
+}
+
+--- A time as somebody types it. "now" is left for the database, whose clock is the one that counts.
+---@type moonq.Kind
+filters.TIME = {
+  expects = '"now", ' .. kinds.time.expects,
+  read = function(value, where)
+    local seconds = type(value) == "string" and value:find("^[%d.]+$") and tonumber(value)
+    return value == "now" and value or kinds.time.read(seconds or value, where)
   end,
 }
 
@@ -38,14 +60,19 @@ filters.SET = options.set {
   { name = "meta", kind = PAIR, placeholder = "KEY=VALUE", help = "only tasks with this in meta" },
   { name = "payload", kind = kinds.key, placeholder = "TEXT",
     help = "only tasks whose payload has this text, in any case" },
+  { name = "value", kind = VALUE, placeholder = "TEXT",
+    help = "only tasks whose payload has this whole value, in any case" },
+  { name = "signal", kind = options.name, help = "only tasks that wait for this signal" },
   { name = "error", kind = kinds.key, placeholder = "TEXT",
     help = "only tasks whose latest error has this text" },
-  { name = "created_after", kind = kinds.time, help = "only tasks created at this time or later" },
-  { name = "created_before", kind = kinds.time, help = "only tasks created before this time" },
+  { name = "created_after", kind = filters.TIME, placeholder = "TIME",
+    help = "only tasks created at this time or later" },
+  { name = "created_before", kind = filters.TIME, placeholder = "TIME",
+    help = "only tasks created before this time" },
 }
 
 --- Filters that only moonq's own code sets.
-local HIDDEN = { "id", "after_id", "due", "later", "backlog", "error_cause", "never_rerun" }
+local HIDDEN = { "id", "due", "limited", "later", "backlog", "error_cause", "never_rerun" }
 
 --- A set of the filters and these other options.
 ---@param more moonq.Option[]

@@ -7,7 +7,8 @@ local options = require "moonq.internal.util.options"
 local search = {}
 
 local LARGEST_PAGE = 0x7ffffffe
-local FIND = "select * from moonq._find($1, $2, $3, $4, $5)"
+local FIND = [[
+  select *, moonq._dated_id(ids[$3 - 1]) as last from moonq._find($1, $2, $3::integer, $4, $5)]]
 local ENDING_WITH = [[
   select array(select id from moonq.tasks where right(id::text, length($1)) = $1 limit 2) as ids]]
 
@@ -18,14 +19,14 @@ local ENDING_WITH = [[
 ---@field ids string[]
 ---@field next? string where the next page starts; nil if this is the last
 ---@field is_cut boolean the time ran out before the page was full
----@field scanned integer at least how many tasks it passed over
+---@field scanned integer how many tasks it had tested by then
 
 ---@class moonq.PageSettings
----@field before? string the id to start from, going back in time
+---@field before? string a page's `next`, or a task's place, from which to go back in time
 ---@field after? string or else forward; see `ascending`
 ---@field ascending? boolean
 ---@field limit integer
----@field seconds? number about how long it may scan; 0 to look only at the nearest tasks
+---@field seconds? number about how long it may take
 
 ---@param db moonq.Selector
 ---@param filter table checked
@@ -39,10 +40,18 @@ function search.page(db, filter, settings)
   local has_more = #ids > limit and table.remove(ids)
   return {
     ids = ids,
-    next = has_more and ids[limit] or found.reached,
+    next = has_more and found.last or found.reached,
     is_cut = found.reached ~= nil and #ids < limit,
     scanned = found.scanned,
   }
+end
+
+--- Where a task stands in every list. For most tasks that is their id.
+---@param db moonq.Selector
+---@param id string
+---@return string
+function search.place_of(db, id)
+  return db:select("select moonq._dated_id($1) as place", id)[1].place
 end
 
 ---@param db moonq.Selector

@@ -28,6 +28,11 @@ local META_BYTES = 4096
 ---@field type? string by default, the payload's `action`
 ---@field payload? any
 
+--- They go to every subscriber's task.
+---@class moonq.PublishOptions
+---@field meta? table<string, any>
+---@field limit_key? string
+
 -- stylua: ignore
 local OPTIONS = {
   { name = "queue", kind = options.name, help = 'its queue (default: "default")' },
@@ -57,9 +62,14 @@ local NEEDS = { unique_for = "unique_key", max_delay = "debounce_key" }
 ---@field key? { kind: string, type: string, key: string } the one that enqueueing it locks
 ---@field one_by_one? boolean
 
+--- Gives a copy of a task's meta with the context of a trace in it, or nil if none is under way.
+---@alias moonq.Carry fun(meta?: table, own?: table): table?
+
 ---@class moonq.Checker
+---@field carry? moonq.Carry
 ---@field codec moonq.Codec
 ---@field options moonq.OptionSet
+---@field publish_options moonq.OptionSet
 ---@field last_type? string one that has passed, so that a run of one type is checked once
 local Checker = {}
 Checker.__index = Checker
@@ -80,16 +90,20 @@ end
 
 --- The module brings its codec in C, and the client its own in Lua.
 ---@param codec moonq.Codec
+---@param carry? moonq.Carry
 ---@return moonq.Checker
-function checks.new(codec)
+function checks.new(codec, carry)
   local list = { [#OPTIONS + 1] = meta_option(codec) }
   for i, option in ipairs(OPTIONS) do
     list[i] = option
   end
-  return setmetatable({ codec = codec, options = options.set(list) }, Checker)
+  local set = options.set(list)
+  local publish_options = options.set { set.by_name.meta, set.by_name.limit_key }
+  local self = { codec = codec, options = set, publish_options = publish_options, carry = carry }
+  return setmetatable(self, Checker)
 end
 
---- The inherited keys, with the task's own on top.
+--- The inherited keys, with the task's own on top. A trace is carried on only if there is room.
 ---@param where string
 ---@param own? table
 ---@param inherited? string JSON
@@ -106,7 +120,8 @@ function Checker:merged_meta(where, own, inherited)
   if bytes > META_BYTES then
     errors.raise("invalid", "%s: meta is larger than 4 kB: it has %d bytes", where, bytes)
   end
-  return meta
+  local traced = self.carry and self.carry(meta, own)
+  return traced and #self.codec.encode(traced) <= META_BYTES and traced or meta
 end
 
 ---@param where string
@@ -148,7 +163,7 @@ function Checker:task(where, task_type, payload, given, inherited)
     type = task_type,
     payload = payload == nil and "{}" or self.codec.encode(payload, where .. ": payload"),
   }
-  if given ~= nil or inherited then
+  if given ~= nil or inherited or self.carry and self.carry() then
     self:add_options(where, task, given, inherited)
   end
   return task
@@ -191,11 +206,20 @@ end
 
 ---@param topic any
 ---@param payload any
+---@param given? moonq.PublishOptions
+---@param inherited? string the `meta` of the task that publishes, as JSON
 ---@return string topic
----@return string? json
-function Checker:publish(topic, payload)
-  return options.value("publish", "the topic", options.name, topic),
-    payload ~= nil and self.codec.encode(payload, "publish: payload") or nil
+---@return string? payload JSON
+---@return string? meta JSON
+---@return string? limit_key
+function Checker:publish(topic, payload, given, inherited)
+  topic = options.value("publish", "the topic", options.name, topic)
+  local checked = self.publish_options:check("publish", given)
+  local meta = self:merged_meta("publish", checked.meta, inherited)
+  return topic,
+    payload ~= nil and self.codec.encode(payload, "publish: payload") or nil,
+    meta and self.codec.encode(meta),
+    checked.limit_key
 end
 
 ---@param id any

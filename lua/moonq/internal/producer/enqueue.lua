@@ -2,11 +2,12 @@
 local checks = require "moonq.internal.producer.checks"
 local chunks = require "moonq.internal.producer.chunks"
 local codec = require "moonq.internal.util.codec"
+local spans = require "moonq.internal.tracing.spans"
 local transaction = require "moonq.internal.db.transaction"
 
 local KEYS_AT_ONCE, DEADLOCK_TRIES = 2000, 5
 
-local checker = checks.new(codec)
+local checker = checks.new(codec, spans.carry)
 local enqueue = { checker = checker, OPTIONS = checker.options }
 
 ---@param where string begins any error message
@@ -34,7 +35,7 @@ end
 local function send_chunk(db, tasks, ids)
   local chunk = chunks.starting_at(#ids + 1, tasks, codec)
   db:run {
-    request = "enqueue_many",
+    sql = "select moonq._enqueue_many($1, $2, $3, $4) as ids",
     n = 4,
     chunk.types,
     chunk.payloads,
@@ -53,7 +54,8 @@ local function send_all(db, tasks)
     return a.kind .. "\0" .. a.type .. "\0" .. a.key < b.kind .. "\0" .. b.type .. "\0" .. b.key
   end)
   for first = 1, #keys, KEYS_AT_ONCE do
-    db:call("lock_keys", codec.encode(table.move(keys, first, first + KEYS_AT_ONCE - 1, 1, {})))
+    local some = table.move(keys, first, first + KEYS_AT_ONCE - 1, 1, {})
+    db:select("select moonq._lock_keys($1)", codec.encode(some))
   end
   while #ids < #tasks do
     send_chunk(db, tasks, ids)

@@ -12,6 +12,9 @@ local records = {}
 
 local FIRST_POLL, LONGEST_POLL, WATCH_EVERY = 0.02, 1, 30
 
+-- A crash ends the wait anyway, so its commit need not wait for the disk.
+local WATCH = "select moonq._watch($1), set_config('synchronous_commit', 'off', true)"
+
 records.FINISHED = { done = true, error = true, cancelled = true }
 
 --- A row of moonq.tasks. Times are ISO 8601, in UTC.
@@ -89,11 +92,16 @@ records.LIST = filters.with {
 ---@param filter moonq.ListOptions checked
 ---@return moonq.Record[]
 function records.list(db, filter)
-  local tasks, before = codec.array(), filter.before
+  local tasks, before = codec.array(), filter.before and search.place_of(db, filter.before)
   repeat
     local page = search.page(db, filter, { before = before, limit = filter.limit - #tasks })
-    local more = read(db, "where id = any ($1) order by id desc", codec.array(page.ids))
-    table.move(more, 1, #more, #tasks + 1, tasks)
+    local by_id = {}
+    for _, task in ipairs(read(db, "where id = any ($1)", codec.array(page.ids))) do
+      by_id[task.id] = task
+    end
+    for _, id in ipairs(page.ids) do
+      tasks[#tasks + 1] = by_id[id]
+    end
     before = page.next
   until not before or #tasks == filter.limit
   return tasks
@@ -139,7 +147,7 @@ function records.follow(db, id, timeout, on_look)
   local listener <close> = db:listen("moonq_task")
   while true do
     if listener.hears and core.now() >= watch_at then
-      db:call("watch", id)
+      db:select(WATCH, id)
       watch_at = core.now() + WATCH_EVERY
     end
     local task = records.get(db, id) or errors.raise("not_found", "there is no task %s", id)

@@ -1,6 +1,7 @@
 --- The methods for pauses, limits, weights and retention.
 local kinds = require "moonq.internal.util.kinds"
 local options = require "moonq.internal.util.options"
+local retention = require "moonq.internal.util.retention"
 local source = require "moonq.internal.queue.source"
 
 local value = options.value
@@ -12,13 +13,22 @@ local group = { methods = Queue }
 ---@param name string
 ---@return boolean changed
 function Queue:pause(name)
-  return source.call(self, "pause", value("pause", "the queue", options.name, name)).changed
+  name = value("pause", "the queue", options.name, name)
+  return source.select_row(self, "select moonq.pause($1) as changed", name).changed
 end
 
----@param name string
+local HELD = options.set { { name = "type", kind = options.name } }
+
+--- Resumes the queue of this name. Given `{ type = ... }`, ends the holds on that type.
+---@param name string|{ type: string }
 ---@return boolean changed
 function Queue:resume(name)
-  return source.call(self, "resume", value("resume", "the queue", options.name, name)).changed
+  if type(name) == "table" then
+    local held = value("resume", "the type", options.name, HELD:check("resume", name).type)
+    return source.select_row(self, "select moonq.resume(type => $1) as changed", held).changed
+  end
+  name = value("resume", "the queue", options.name, name)
+  return source.select_row(self, "select moonq.resume($1) as changed", name).changed
 end
 
 ---@class moonq.Limit
@@ -57,19 +67,19 @@ function Queue:set_weight(limit_key, weight)
   source.select_rows(self, "select moonq.set_weight($1, $2)", limit_key, weight)
 end
 
-group.RETENTION = options.set {
-  { name = "done", kind = options.duration, help = "how long done tasks are kept" },
-  { name = "error", kind = options.duration, help = "how long failed tasks are kept" },
-  { name = "cancelled", kind = options.duration, help = "how long cancelled tasks are kept" },
+local RETENTION = options.set {
+  { name = "type", kind = options.name },
+  table.unpack(retention.PERIODS),
 }
 
---- Sets how long finished tasks are kept. What is left out stays as it is.
----@param keep { done?: moonq.Duration, error?: moonq.Duration, cancelled?: moonq.Duration }
+--- Sets how long finished tasks are kept: all of them, or those of one type. What is left out stays
+--- as it is. Given only a type, it removes what was set for that type.
+---@param keep moonq.Retention|{ type?: string }
 function Queue:set_retention(keep)
   local sql = [[select moonq.set_retention(
-    make_interval(secs => $1), make_interval(secs => $2), make_interval(secs => $3))]]
-  keep = group.RETENTION:check("set_retention", keep)
-  source.select_rows(self, sql, keep.done, keep.error, keep.cancelled)
+    make_interval(secs => $1), make_interval(secs => $2), make_interval(secs => $3), $4)]]
+  local k = RETENTION:check("set_retention", keep)
+  source.select_rows(self, sql, k.done, k.error, k.cancelled, k.type)
 end
 
 return group

@@ -37,11 +37,14 @@ end
 --- Enqueues one task for each type that subscribes to the topic.
 ---@param topic string
 ---@param payload? any
+---@param settings? moonq.PublishOptions
 ---@return string[] ids
-function Queue:publish(topic, payload)
-  topic, payload = enqueue.checker:publish(topic, payload)
+function Queue:publish(topic, payload, settings)
+  local name, json, meta, limit_key =
+    enqueue.checker:publish(topic, payload, settings, inherited_meta(self))
   local db <close>, ids = source.borrow(self), codec.array()
-  for i, row in ipairs(db:call("publish", topic, payload, inherited_meta(self))) do
+  local sql = "select id from moonq.publish($1, $2, $3, $4) id"
+  for i, row in ipairs(db:select(sql, name, json, meta, limit_key)) do
     ids[i] = row.id
   end
   return ids
@@ -53,7 +56,8 @@ end
 ---@return boolean kept false if the task has finished
 function Queue:signal(id, name, data)
   id, name, data = enqueue.checker:signal(id, name, data)
-  local ok, row = pcall(source.call, self, "signal", id, name, data)
+  local sql = "select moonq.signal($1, $2, $3) as kept"
+  local ok, row = pcall(source.select_row, self, sql, id, name, data)
   if not ok then
     error(row.sqlstate == "P0002" and errors.new("not_found", "there is no task " .. id) or row, 0)
   end

@@ -1,6 +1,8 @@
 --- The methods that read tasks.
+local codec = require "moonq.internal.util.codec"
 local kinds = require "moonq.internal.util.kinds"
 local options = require "moonq.internal.util.options"
+local output = require "moonq.internal.producer.output"
 local records = require "moonq.internal.producer.records"
 local source = require "moonq.internal.queue.source"
 local step_records = require "moonq.internal.producer.step_records"
@@ -60,6 +62,17 @@ function Queue:steps(id)
   return step_records.decode(step_records.read(db, id))
 end
 
+--- What a task has emitted, in order.
+---@param id string
+---@param after? integer the last `seq` that the caller has
+---@param max_rows? integer all by default
+---@return moonq.OutputRow[]
+function Queue:output(id, after, max_rows)
+  id, after, max_rows = output.check(id, after, max_rows)
+  local db <close> = source.borrow(self)
+  return output.decode(output.read(db, id, after, max_rows), codec)
+end
+
 --- Waits until a task is done, has failed for good, or is cancelled.
 ---@param id string
 ---@param timeout? moonq.Duration
@@ -73,12 +86,13 @@ function Queue:wait(id, timeout)
   return task, not task and "timeout" or nil
 end
 
---- The rows of moonq.stats, with `oldest_due_age` in seconds.
+--- The rows of moonq.stats, with the ages in seconds.
 ---@return table[]
 function Queue:stats()
   local sql = [[
     select queue, type, pending, waiting, running, done, error, cancelled, due, paused, served,
-      extract(epoch from oldest_due_age)::float8 as oldest_due_age
+      extract(epoch from oldest_due_age)::float8 as oldest_due_age,
+      limited, extract(epoch from oldest_limited_age)::float8 as oldest_limited_age
     from moonq.stats order by queue, type]]
   return source.select_rows(self, sql)
 end

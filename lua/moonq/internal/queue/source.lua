@@ -19,12 +19,12 @@ function source.borrow(q)
 end
 
 ---@param q moonq.Queue
----@param request string
+---@param sql string
 ---@param ... any
 ---@return table row
-function source.call(q, request, ...)
+function source.select_row(q, sql, ...)
   local db <close> = source.borrow(q)
-  return db:call(request, ...)[1]
+  return db:select(sql, ...)[1]
 end
 
 ---@param q moonq.Queue

@@ -11,13 +11,15 @@ local Queue = {}
 local group = { methods = Queue }
 
 local RETRY = options.set { { name = "children", kind = options.boolean } }
+local DELETE = options.set { { name = "force", kind = options.boolean, default = false } }
 local RETRY_WITH_CHILDREN = "select moonq.retry($1, children => true) as retried"
 
 --- Cancels an unfinished task, and its unfinished descendants other than undos.
 ---@param id string
 ---@return boolean cancelled
 function Queue:cancel(id)
-  return #source.call(self, "cancel", { value("cancel", "the id", kinds.id, id) }).ids > 0
+  id = value("cancel", "the id", kinds.id, id)
+  return #source.select_row(self, "select moonq._cancel($1) as ids", { id }).ids > 0
 end
 
 --- Gives a failed or cancelled task a fresh set of attempts.
@@ -29,7 +31,7 @@ function Queue:retry(id, settings)
   if RETRY:check("retry", settings).children then
     return source.select_rows(self, RETRY_WITH_CHILDREN, id)[1].retried
   end
-  return #source.call(self, "retry", { id }).ids > 0
+  return #source.select_row(self, "select moonq._retry($1) as ids", { id }).ids > 0
 end
 
 --- Enqueues a copy of a finished task.
@@ -50,12 +52,14 @@ function Queue:reschedule(id, to)
   return source.select_rows(self, sql, id, to.queue, to.priority, to.run_at)[1].moved
 end
 
---- Erases a task, with its descendants, follow-ups and keys.
+--- Erases a task, with its descendants, follow-ups and keys. It raises if an undo would be lost.
 ---@param id string
+---@param settings? { force?: boolean } erase it all the same
 ---@return boolean deleted
-function Queue:delete(id)
+function Queue:delete(id, settings)
   id = value("delete", "the id", kinds.id, id)
-  return source.select_rows(self, "select moonq.delete($1) as deleted", id)[1].deleted
+  local force = DELETE:check("delete", settings).force
+  return source.select_rows(self, "select moonq.delete($1, $2) as deleted", id, force)[1].deleted
 end
 
 return group

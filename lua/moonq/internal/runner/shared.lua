@@ -3,6 +3,7 @@ local channel = require "moonq.internal.channel"
 local core = require "moonq.core"
 local describe = require "moonq.internal.util.describe"
 local loop = require "moonq.internal.async.loop"
+local requests = require "moonq.internal.runner.requests"
 local tasks = require "moonq.internal.runner.tasks"
 
 local CONNECTIONS, SPARE_TIME = 8, 0.002
@@ -53,7 +54,7 @@ return function(files, database)
   ---@param run moonq.HostedAttempt
   ---@param action fun(run: moonq.Attempt, outcome?: moonq.Outcome): moonq.Outcome?
   ---@param argument? moonq.Outcome
-  local function turn(run, action, argument)
+  local function advance(run, action, argument)
     channel.enter(run.ticket, run.thread, run.handler.memory)
     local outcome = action(run, argument)
     if tasks.starved(outcome, channel.leave()) then
@@ -73,7 +74,7 @@ return function(files, database)
 
   ---@param run moonq.HostedAttempt
   local function resume(run)
-    turn(run, run.step)
+    advance(run, run.step)
   end
 
   ---@param start fun(fiber: moonq.Fiber)
@@ -81,10 +82,11 @@ return function(files, database)
   ---@param task moonq.Task
   ---@param token integer
   local function begin(start, ticket, task, token)
+    local started_at = core.now()
     local run = tasks.begin(files, keeper, ticket, task, token)
     channel.leave()
     if run then
-      running[ticket], run.resume, run.started_at = run, resume, core.now()
+      running[ticket], run.resume, run.started_at = run, resume, started_at
       start(run)
     end
   end
@@ -92,17 +94,17 @@ return function(files, database)
   ---@param run moonq.HostedAttempt
   local function stop(run)
     loop.drop(run)
-    turn(run, run.finish, { verdict = "error", traceback = describe.stack(run.thread) })
+    advance(run, run.finish, { verdict = "error", traceback = describe.stack(run.thread) })
   end
 
-  --- A slot that a task has left is not kept empty while the other fibers have their turns.
+  --- A slot that a task has left is not kept empty while the other fibers run.
   local function start_queued()
     for _, ticket, task, token in channel.dequeue do
       begin(loop.run, ticket, task, token)
     end
   end
 
-  -- This fiber only wakes the loop. Frames are read between turns, where no fiber is half run.
+  -- This fiber only wakes the loop. Frames are read between passes, where no fiber is half run.
   loop.spawn(function()
     while true do
       loop.ready(channel.descriptor, "r")
@@ -115,12 +117,14 @@ return function(files, database)
         begin(loop.wake, ticket, task, token)
       elseif kind == "stop" and running[ticket] then
         stop(running[ticket])
+      elseif kind == "flushed" or kind == "stepped" then
+        requests.answer(kind, ticket, task)
       end
       quits = quits or kind == "quit"
     end
     if quits then
       return
     end
-    loop.turn(start_queued, loop.spare_time() > SPARE_TIME and tidy())
+    loop.pass(start_queued, loop.spare_time() > SPARE_TIME and tidy())
   end
 end

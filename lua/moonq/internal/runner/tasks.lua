@@ -1,26 +1,39 @@
 --- What both kinds of runner do at the start and the end of a task.
 local attempt = require "moonq.internal.handler.attempt"
 local channel = require "moonq.internal.channel"
+local core = require "moonq.core"
 local describe = require "moonq.internal.util.describe"
-local gate = require "moonq.internal.runner.gate"
+local admission = require "moonq.internal.runner.admission"
 local pool = require "moonq.internal.db.pool"
+local requests = require "moonq.internal.runner.requests"
+local shutdown = require "moonq.internal.runner.shutdown"
 
 local tasks = {}
+
+local RELEASE = { verdict = "release" }
 
 ---@class moonq.HostedAttempt: moonq.Attempt
 ---@field ticket integer
 ---@field handler moonq.CheckedHandler
 ---@field started_at? number
+---@field awaited_frame? string this and the next two are for requests.lua
+---@field answer string
+---@field has_offered? boolean
 
 ---@param database string
 ---@param connections integer
 ---@return moonq.Keeper
 function tasks.keeper(database, connections)
   return {
-    pool = pool.new(database, math.min(connections, gate.most), nil, gate),
+    pool = pool.new(database, math.min(connections, admission.most), nil, admission),
     on_error = channel.lift_limit,
     memory_taken = channel.memory_taken,
     heartbeat = function() end,
+    host = {
+      has_shut_down = shutdown.has_ended,
+      set_stuck = channel.set_stuck,
+      excuse = admission.stop_clock,
+    },
     ---@param run moonq.HostedAttempt
     log = function(run, line, place)
       channel.send("log", run.ticket, place, nil, nil, line)
@@ -30,9 +43,23 @@ function tasks.keeper(database, connections)
       channel.send("progress", run.ticket, place, fraction, nil, user_message)
     end,
     ---@param run moonq.HostedAttempt
+    emit = function(run, json, place)
+      channel.send("emit", run.ticket, place, nil, nil, json)
+    end,
+    flush = requests.flush,
+    save_step = requests.save_step,
+    ---@param run moonq.HostedAttempt
     settle = function(run, place, o)
-      local text = o.result or o.message
+      local text = o.result or o.message or o.hold
       channel.settle(run.ticket, o.verdict, o.delay, place, text, o.traceback, o.user_message)
+    end,
+    ---@param run moonq.HostedAttempt
+    begin_span = function(run, id, start)
+      channel.send("span", run.ticket, id, core.now(), nil, start)
+    end,
+    ---@param run moonq.HostedAttempt
+    end_span = function(run, id, ...)
+      channel.send("span_end", run.ticket, id, core.now(), nil, ...)
     end,
   }
 end
@@ -69,7 +96,10 @@ end
 ---@param outcome moonq.Outcome
 ---@param took? number
 function tasks.report(run, outcome, took)
-  local text, traceback = outcome.result or outcome.message, outcome.traceback
+  if outcome.verdict == "error" and shutdown.explains_error() then
+    outcome = RELEASE
+  end
+  local text, traceback = outcome.result or outcome.message or outcome.hold, outcome.traceback
   if outcome.freed then
     channel.send("freed")
   end

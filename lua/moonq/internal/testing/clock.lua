@@ -19,6 +19,9 @@ local ALIGN_SCHEDULES = [[
   set next_at = moonq._next_tick(s, now() + ahead) - ahead
   from make_interval(secs => $1) ahead where next_at > now()]]
 
+-- The session remembers when the first review is due, and would not look for one before then.
+local FORGET_MARK = "select moonq._leave_mark('reviews', null)"
+
 ---@param db moonq.Connection
 ---@param name string the scratch database's; any other is refused
 ---@param seconds number
@@ -30,6 +33,7 @@ function clock.advance(db, name, seconds, ahead)
     for _, shift in ipairs(db:select(SHIFTS)) do
       db:select(shift.sql, seconds)
     end
+    db:select(FORGET_MARK)
   end)
 end
 

@@ -43,7 +43,7 @@ end
 ---@param source moonq.Handlers
 function Sandbox:load(source)
   local by_type = work.handlers(source)
-  self.db:call("declare", declarations.encode(by_type))
+  self.db:select("select moonq._declare($1)", declarations.encode(by_type))
   self.by_type = by_type
 end
 
@@ -64,7 +64,14 @@ function Sandbox:attempt(by_type)
     self:sweep()
     claim = self.driver:take(wanted)[1]
   end
-  return claim and work.serve(self.driver, claim, by_type[claim.task.type], wanted) or {}
+  if not claim then
+    return {}
+  end
+  local served = work.serve(self.driver, claim, by_type[claim.task.type], wanted)
+  if served[1] then
+    return served
+  end
+  return self:attempt(by_type) -- a limited batch was split, and its halves are pending
 end
 
 ---@param seconds number

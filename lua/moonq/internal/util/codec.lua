@@ -9,6 +9,7 @@ cjson.encode_keep_buffer(false)
 ---@class moonq.Codec
 ---@field encode fun(value: any, name?: string): string
 ---@field decode fun(text: string, name?: string): any
+---@field decode_rounded fun(text: string, name?: string): any refuses no number for its size
 ---@field compact fun(value: any, name?: string): string one line, sorted keys, no size limit
 ---@field pretty fun(value: any, name?: string): string indented, sorted keys, no size limit
 local codec, Array = core.json_codec(cjson.encode, cjson.decode, refusals.field)

@@ -4,20 +4,22 @@ local core = require "moonq.core"
 local encoding = {}
 
 --- How a file starts, the length of its byte order mark, and its charset unless that is UTF-8.
---- Without a mark, the zero half of an ASCII character gives UTF-16 away.
 local STARTS = {
   { "^\xef\xbb\xbf", 3 },
   { "^\xff\xfe", 2, "UTF-16LE" },
   { "^\xfe\xff", 2, "UTF-16BE" },
-  { "^[^\0]\0", 0, "UTF-16LE" },
-  { "^\0[^\0]", 0, "UTF-16BE" },
 }
 
+local UNMARKED = "not UTF-8, and has no byte order mark: save it as UTF-8"
+
+--- How a file that we can't read starts, and what to say of it. The first that matches counts.
 local FOREIGN = {
-  ["^\x1f\x8b"] = "compressed with gzip: unpack it first",
-  ["^PK\3\4"] = "a zip archive or a spreadsheet, not text",
-  ["^\xff\xfe\0\0"] = "in UTF-32: save it as UTF-8",
-  ["^\0\0\xfe\xff"] = "in UTF-32: save it as UTF-8",
+  { "^\x1f\x8b", "compressed with gzip: unpack it first" },
+  { "^PK\3\4", "a zip archive or a spreadsheet, not text" },
+  { "^\xff\xfe\0\0", "in UTF-32: save it as UTF-8" },
+  { "^\0\0\xfe\xff", "in UTF-32: save it as UTF-8" },
+  { "^[^\0]\0", UNMARKED },
+  { "^\0[^\0]", UNMARKED },
 }
 
 ---@param bytes string the start of a file
@@ -36,15 +38,15 @@ end
 ---@param start string
 ---@return string?
 function encoding.foreign(start)
-  for pattern, what in pairs(FOREIGN) do
-    if start:find(pattern) then
-      return what
+  for _, foreign in ipairs(FOREIGN) do
+    if start:find(foreign[1]) then
+      return foreign[2]
     end
   end
 end
 
---- Returns a function that converts the pieces of one file in turn. The first must have at least
---- three bytes, unless it is also the last.
+--- Returns a function that converts the pieces of one file in turn. The first must hold all of
+--- a byte order mark, if there is one.
 ---@return fun(bytes: string, is_last: boolean): string
 function encoding.converter()
   local started, charset, rest, after_return = false, nil, "", false
@@ -58,7 +60,7 @@ function encoding.converter()
       text = is_last and rest ~= "" and text .. "\xff" or text
     end
     local skipped = after_return and text:find("^\n") and 1 or 0
-    after_return = text:sub(-1) == "\r"
+    after_return = text:sub(-1) == "\r" or after_return and text == ""
     text = text:sub(skipped + 1)
     return text:find("\r", 1, true) and text:gsub("\r\n?", "\n") or text
   end

@@ -12,12 +12,15 @@ errors.REFUSED_VALUE = "22023"
 ---| "schema"     # the moonq schema is missing, too old or too new
 ---| "fenced"     # this attempt no longer holds its task
 ---| "not_found"  # no task has this id
+---| "http"       # a stream of moonq.http failed while it was read; see `reason`
 ---| "usage"      # only inside the moonq program: its command line is wrong
 
 ---@class moonq.Error
 ---@field code moonq.ErrorCode
 ---@field message string
 ---@field sqlstate? string the server's five-character code
+---@field detail? string the server's, which may quote a row and so is not in the message
+---@field reason? string with the code "http", the kind of failure
 local Error = { __name = "moonq.Error" }
 
 function Error:__tostring()

@@ -6,7 +6,7 @@ local position = {}
 ---@param caller? function its first line stands in if a tail call has left no frame
 ---@return string
 function position.of_call(where, caller)
-  for level = 2, math.maxinteger do
+  for level = 2, math.huge do
     local frame = debug.getinfo(level, "Sl")
     if not frame then
       break

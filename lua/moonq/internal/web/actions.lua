@@ -1,16 +1,19 @@
---- What the buttons do. Each sends the browser back where it was, with a note of the outcome.
+--- The question before an action on tasks, its confirmation, and its result.
 ---
---- An action on all that match a filter works for a moment, and then answers with a page of its
---- progress, whose form carries on from there. So the server keeps nothing between requests.
+--- Asking stores the action, and the question's form carries its id. A confirmation works for a
+--- moment, and then answers with a page of its progress, whose form sends the same id again.
 local core = require "moonq.core"
+local errors = require "moonq.internal.util.errors"
+local format = require "moonq.internal.web.format"
+local forms = require "moonq.internal.web.forms"
 local guard = require "moonq.internal.web.guard"
 local kinds = require "moonq.internal.util.kinds"
 local listing = require "moonq.internal.web.listing"
 local operations = require "moonq.internal.operating.actions"
 local options = require "moonq.internal.util.options"
+local remarks = require "moonq.internal.operating.remarks"
 local search = require "moonq.internal.operating.search"
 local store = require "moonq.internal.web.store"
-local url = require "moonq.internal.web.url"
 local view = require "moonq.internal.web.view"
 
 local actions = {}
@@ -19,51 +22,19 @@ local MOMENT = 0.4
 
 -- stylua: ignore
 local NOT_FILTERS = {
-  id = true, back = true, children = true, to_queue = true, to_priority = true, to_run_at = true,
-  after = true, last = true, expected = true, matched = true, changed = true,
+  id = true, back = true, question = true, children = true, force = true,
+  to_queue = true, to_priority = true, to_run_at = true,
 }
-
---- The fields of the address and of the body together.
----@param request moonq.Request
----@return table<string, string> form
----@return table<string, string[]> lists
----@return table<string, boolean> blank
-local function read_form(request)
-  return url.parse(request.query_text .. "&" .. request.body)
-end
-
----@param back? string a page of the dashboard; anything else stands for the overview
----@return string path
----@return table<string, string> query
-local function way_back(back)
-  local path, query = (back or ""):match("^(/[%w/-]*)%??(.*)$")
-  if not path or path:find("^//") then
-    return "/", {}
-  end
-  return path, (url.parse(query))
-end
-
----@param request moonq.Request
----@param back? string
----@param note { did: string, n: integer, name?: string }
----@return moonq.Answer
-local function go_back(request, back, note)
-  local path, query = way_back(back)
-  local answer = view.redirect(request, path, query, note)
-  request.site.figures:doubt()
-  answer.body = note.n .. "\n"
-  return answer
-end
 
 --- A blank filter is refused: left out, it would widen the action to tasks that nobody meant.
 ---@param request moonq.Request
 local function refuse_blank_filters(request)
-  local form, _, blank = read_form(request)
+  local form, _, blank = forms.read(request)
   for name, value in pairs(form) do
     blank[name] = not form.exact and not value:find("%S") or blank[name]
   end
   for name, is_blank in pairs(blank) do
-    if is_blank and (name == "id" or not NOT_FILTERS[name]) then
+    if is_blank and (name == "id" or name == "question" or not NOT_FILTERS[name]) then
       guard.refuse(400, ("The filter %s is blank."):format(options.show(name)))
     end
   end
@@ -72,10 +43,10 @@ end
 --- The tasks that a request names: by their ids, or by a filter.
 ---@param request moonq.Request
 ---@param reader moonq.Reader
----@return table target `{ ids = ... }` or a checked filter
+---@return moonq.Target target
 ---@return table<string, string|string[]> texts the same, for an address
 local function read_target(request, reader)
-  local form, lists = read_form(request)
+  local form, lists = forms.read(request)
   refuse_blank_filters(request)
   local filter, texts = listing.filter(reader, form, NOT_FILTERS)
   if not lists.id then
@@ -90,12 +61,13 @@ local function read_target(request, reader)
   return { ids = ids }, { id = ids }
 end
 
+--- What the question leaves open.
 ---@param name string
 ---@param form table<string, string>
----@return table settings
-local function read_settings(name, form)
+---@return table choices
+local function read_choices(name, form)
   if name ~= "reschedule" then
-    return { children = name == "retry" and form.children == "true" or nil }
+    return { children = name == "retry" and form.children == "true" }
   end
   local function trimmed(text)
     return text and text:match("^%s*(.*%S)")
@@ -105,97 +77,136 @@ local function read_settings(name, form)
     priority = tonumber(form.to_priority or "") or form.to_priority,
     run_at = trimmed(form.to_run_at),
   })
-  return next(move) and move or guard.refuse(400, "Give a new queue, priority or time.")
+  return next(move) and move or errors.raise("invalid", "give a new queue, priority or time")
 end
 
+--- Stores the action with all that it may take along, whatever is then chosen.
+---@param request moonq.Request
+---@param reader moonq.Reader
 ---@param name string
----@return string
-local function known(name)
-  return operations.BY_NAME[name] and name or guard.refuse(404, "There is no such action.")
+---@return table values for the page of the question
+local function ask(request, reader, name)
+  local form, target, texts = forms.read(request), read_target(request, reader)
+  local settings = {
+    children = name == "retry" or nil,
+    force = name == "delete" and form.force == "true" or nil,
+  }
+  local question, forecast = operations.ask(reader, name, target, settings)
+  return { question = question, forecast = forecast, target = texts }
 end
 
---- Counts what an action would change, and asks.
+---@param request moonq.Request
+---@param page "confirm"|"progress"
+---@param name string
+---@param values table
+---@param status? integer
+---@return moonq.Answer
+local function show(request, page, name, values, status)
+  values.action, values.form = name, forms.read(request)
+  values.back_path, values.back_query = forms.way_back(values.form.back)
+  local answer = view.page(request, page, values)
+  answer.status = status
+  return answer
+end
+
+---@param request moonq.Request
+---@param name string
+---@param problem? string what was wrong with the last answer to it
+---@return moonq.Answer
+local function show_question(request, name, problem)
+  local values = view.gather(request, function(reader)
+    local asked = ask(request, reader, name)
+    asked.sample = reader:read("tasks", asked.forecast.sample)
+    return asked
+  end, store.LONG_TIMEOUT)
+  values.problem = problem
+  values.remarks = remarks.on(format.count, values.forecast.follows, values.forecast.passed)
+  return show(request, "confirm", name, values, problem and 400)
+end
+
+---@param reader moonq.Reader
+---@param name string
+---@param question string as it is in the address
+---@return moonq.ActionProgress
+local function find_stored(reader, name, question)
+  local stored = operations.progress(reader, options.value(name, "question", kinds.id, question))
+  return stored and stored.name == name and stored
+    or guard.refuse(404, "This question is over a day old, and has lapsed. Please ask again.")
+end
+
+--- Says what an action would do, and asks. With a `question`, says what came of it.
 ---@param request moonq.Request
 ---@param name string
 ---@return moonq.Answer
 function actions.confirm(request, name)
   guard.admit_writer(request.site.read_only)
+  if not operations.BY_NAME[name] then
+    guard.refuse(404, "There is no such action.")
+  elseif not request.query.question then
+    return show_question(request, name)
+  end
   local values = view.gather(request, function(reader)
-    local target, texts = read_target(request, reader)
-    local settings = { children = known(name) == "retry" or nil }
-    return {
-      target = texts,
-      last = not target.ids and search.page(reader, {}, { limit = 1 }).ids[1],
-      count = operations.preview(reader, name, target, settings),
-    }
-  end, store.LONG_TIMEOUT)
-  values.action = name
-  values.back_path, values.back_query = way_back(request.query.back)
-  return view.page(request, "confirm", values)
+    return { progress = find_stored(reader, name, request.query.question) }
+  end)
+  -- The page of an unfinished action carries it on by itself, which no mere link may start.
+  if not values.progress.is_finished then
+    guard.refuse(404, "This action has not finished, so it has no result.")
+  end
+  values.remarks = remarks.on(format.count, values.progress.tally)
+  return show(request, "progress", name, values)
 end
 
----@param form table<string, string>
----@param name string
----@return integer
-local function count_in(form, name)
-  return math.max(math.tointeger(form[name]) or 0, 0)
+--- If there is no more to say than a count, that is a notice on the page that the user came from.
+---@param request moonq.Request
+---@param question string
+---@param done moonq.ActionProgress
+---@return moonq.Answer
+local function go_to_result(request, question, done)
+  local form, name, changed = forms.read(request), done.name, done.tally.changed
+  local back = form.back
+  if changed > 0 and form.id and back == "/tasks/" .. form.id then
+    back = name == "delete" and "/tasks" or name == "rerun" and "/tasks/" .. done.first_copy or back
+  end
+  local answer = forms.go_back(request, back, { did = name, n = changed })
+  if changed == 0 or remarks.on(format.count, done.tally)[1] then
+    answer.headers =
+      view.redirect(request, "/confirm/" .. name, { question = question, back = back }).headers
+  end
+  return answer
 end
 
+--- A script may post without a question, and is then asked none.
 ---@param request moonq.Request
 ---@param reader moonq.Reader
 ---@param name string
----@param filter table
----@param texts table
----@return moonq.Answer
-local function act_on_matches(request, reader, name, filter, texts)
-  local form, place = read_form(request), {}
-  for _, field in ipairs { "after", "last" } do
-    place[field] = form[field] and options.value(name, field, kinds.id, form[field])
-  end
-  local job = operations.start(reader, name, filter, read_settings(name, form), place)
-  local deadline, has_more = core.now() + MOMENT, true
-  while has_more and core.now() < deadline do
-    has_more = job:step(reader)
-  end
-  local changed = count_in(form, "changed") + job.total
-  if not has_more then
-    return go_back(request, form.back, { did = name, n = changed })
-  end
-  local matched = count_in(form, "matched") + job.matched
-  local values =
-    { action = name, form = form, filter = texts, expected = count_in(form, "expected") }
-  values.progress = { after = job.after, last = job.last, matched = matched, changed = changed }
-  values.back_path, values.back_query = way_back(form.back)
-  local answer = view.page(request, "progress", values)
-  answer.status = 202
-  return answer
+---@return string question
+local function ask_silently(request, reader, name)
+  local asked = ask(request, reader, name)
+  local refusal = "The text is only part of a value, such as %s. Give value in place of payload, "
+    .. "or add force=true."
+  return asked.question
+    or guard.refuse(400, refusal:format(options.show(asked.forecast.partial_values[1])))
 end
 
 ---@param request moonq.Request
 ---@param name string
 ---@return moonq.Answer
 function actions.on_tasks(request, name)
+  local form = forms.read(request)
+  local has_choices, choices = pcall(read_choices, name, form)
+  if not has_choices then
+    return show_question(request, name, listing.mistake(choices))
+  end
   local reader <close> = store.borrow(request.site.pool, store.LONG_TIMEOUT)
-  local form, target, texts = read_form(request), read_target(request, reader)
-  if not target.ids then
-    return act_on_matches(request, reader, name, target, texts)
+  local question = form.question or ask_silently(request, reader, name)
+  local done, deadline = find_stored(reader, name, question), core.now() + MOMENT
+  while not done.is_finished and core.now() < deadline do
+    done = operations.advance(reader, question, request.actor, choices)
   end
-  local done = operations.apply(reader, name, target.ids, read_settings(name, form))
-  local back, own_page = form.back, "/tasks/" .. target.ids[1]
-  if back == own_page and done.total > 0 then
-    back = name == "delete" and "/tasks" or name == "rerun" and "/tasks/" .. done.copies[1] or back
+  if done.is_finished then
+    return go_to_result(request, question, done)
   end
-  return go_back(request, back, { did = name, n = done.total })
-end
-
----@param request moonq.Request
----@param name "pause"|"resume"
----@return moonq.Answer
-function actions.on_queue(request, name)
-  local form = read_form(request)
-  local queue = options.value(name, "the queue", options.name, form.queue)
-  local changed = store.change(request.site.pool, name, queue).changed
-  return go_back(request, form.back, { did = name, n = changed and 1 or 0, name = queue })
+  return show(request, "progress", name, { question = question, progress = done }, 202)
 end
 
 return actions

@@ -1,40 +1,31 @@
 --- The list of problems, as the overview shows it.
 local MOST_OF_A_KIND = 3
 
-local PAGES = {
-  no_host = "workers",
-  dead_worker = "workers",
-  deaf_host = "workers",
-  zero_limit = "limits",
-  broken_schedule = "schedules",
-  overdue_schedule = "schedules",
-}
-
 ---@class moonq.Alert
 ---@field key string
 ---@field message string
----@field remedy string[] text and code by turns
+---@field remedy string[] text and code, alternating
 ---@field path? string of the page that it leads to
 ---@field filter? table<string, string>
 ---@field label? string of the link
 ---@field more integer how many more of its kind are not shown
 
----@param problem table
+---@param problem moonq.Problem
 ---@return string? path
 ---@return table<string, string>? filter
 ---@return string? label
 local function link_to(problem)
-  local page = PAGES[problem.kind]
-  if page then
-    return "/" .. page, nil, "See the " .. page
-  elseif problem.task_id then
+  local page = problem.check.page
+  if problem.task_id then
     return "/tasks/" .. problem.task_id, nil, "See the task"
+  elseif page then
+    return "/" .. page, nil, "See the " .. page
   elseif problem.queue or problem.type then
     return "/tasks", { queue = problem.queue, type = problem.type }, "See the tasks"
   end
 end
 
----@param problem table
+---@param problem moonq.Problem
 ---@return moonq.Alert
 local function alert_of(problem)
   local alert = { key = problem.key, remedy = {}, more = 0 }
@@ -46,7 +37,7 @@ local function alert_of(problem)
   return alert
 end
 
----@param problems table[] in order of kind
+---@param problems moonq.Problem[] in order of kind
 ---@return moonq.Alert[]
 return function(problems)
   local alerts, counts = {}, {}

@@ -1,19 +1,21 @@
---- Adds the counts of each status up, for each queue and in all. A lane is a type in a queue.
+--- Adds the counts of each status up, for each queue and in all. A group is a type in a queue.
 local census = {}
 
---- Whether a lane is served is taken from the last of these that it has tasks in.
+--- Whether a group is served is taken from the last of these that it has tasks in.
 census.STATUSES = { "done", "cancelled", "error", "waiting", "running", "pending" }
 
---- Counts by status and `due`, each nil until it has been counted, and `oldest_due` in seconds.
+--- Counts by status, `due` and `limited`, each nil until it has been counted; and `oldest_due` and
+--- `oldest_limited`, in seconds.
 ---@alias moonq.Counts table<string, number?>
 
 ---@class moonq.Counted
 ---@field name string "" for all those that were too small to list
 ---@field counts moonq.Counts
 ---@field paused? boolean of a queue
----@field lanes? moonq.Counted[] of a queue
----@field served? boolean of a lane
----@field queue? string of a lane
+---@field groups? moonq.Counted[] of a queue
+---@field served? boolean of a group
+---@field at_limit? boolean its due tasks wait for a limit on a whole type or queue
+---@field queue? string of a group
 ---@field size? integer how many the nameless one stands for
 
 ---@class moonq.Census
@@ -27,7 +29,7 @@ census.STATUSES = { "done", "cancelled", "error", "waiting", "running", "pending
 ---@param counts moonq.Counts
 local function add(sum, counts)
   for name, count in pairs(counts) do
-    sum[name] = name == "oldest_due" and math.max(sum[name] or 0, count) or sum[name] + count
+    sum[name] = name:find("^oldest") and math.max(sum[name] or 0, count) or sum[name] + count
   end
 end
 
@@ -37,7 +39,7 @@ end
 ---@return moonq.Counted
 local function entry(list, name, zeroes)
   if not list[name] then
-    list[name] = { name = name, counts = setmetatable({}, zeroes), lanes = {} }
+    list[name] = { name = name, counts = setmetatable({}, zeroes), groups = {} }
     table.insert(list, list[name])
   end
   return list[name]
@@ -47,7 +49,8 @@ end
 ---@param paused string[]
 ---@return moonq.Census
 function census.take(figures, paused)
-  local zeroes = { __index = { due = figures.pending.value and 0 } }
+  local none_pending = figures.pending.value and 0
+  local zeroes = { __index = { due = none_pending, limited = none_pending } }
   local taken = { total = setmetatable({}, zeroes), queues = {}, is_old = {} }
   for _, status in ipairs(census.STATUSES) do
     local figure = figures[status]
@@ -56,13 +59,17 @@ function census.take(figures, paused)
     taken.is_partial = taken.is_partial or not figure.value
     for _, row in ipairs(figure.value or {}) do
       local queue = entry(taken.queues, row.queue, zeroes)
-      local lane = entry(queue.lanes, row.type, zeroes)
-      local due = status == "pending" and row.due or nil
-      local counts = { [status] = row.count, due = due, oldest_due = row.oldest_due }
-      lane.queue, lane.served = row.queue, row.served
+      local group = entry(queue.groups, row.type, zeroes)
+      local counts = { [status] = row.count }
+      if status == "pending" then
+        counts.due, counts.oldest_due = row.due, row.oldest_due
+        counts.limited, counts.oldest_limited = row.limited, row.oldest_limited
+        group.at_limit, queue.at_limit = row.at_limit, queue.at_limit or row.at_limit
+      end
+      group.queue, group.served = row.queue, row.served
       add(taken.total, counts)
       add(queue.counts, counts)
-      add(lane.counts, counts)
+      add(group.counts, counts)
     end
   end
   for _, name in ipairs(paused) do
@@ -78,7 +85,7 @@ local function matters_more(a, b)
   if a.paused ~= b.paused then
     return a.paused == true
   end
-  for _, name in ipairs { "due", "error", "running", "pending", "waiting", "done" } do
+  for _, name in ipairs { "due", "limited", "error", "running", "pending", "waiting", "done" } do
     if a.counts[name] ~= b.counts[name] then
       return a.counts[name] > b.counts[name]
     end

@@ -16,6 +16,7 @@ local FRESH = 1 -- the age up to which one counts as of this moment
 local HEAD_START = 1 -- the longest that one slow figure holds up the next
 local GLANCE = 0.002
 local REST_FACTOR, UNASKED_REST, REST_AFTER_FAILURE, INTEREST = 20, 10, 1, 120
+local MOST_PASSING = 8
 local LEAST_TIMEOUT, TIMEOUT_FACTOR, TIMED_OUT = 8, 4, "57014"
 
 ---@alias moonq.Compute fun(reader: moonq.Reader, previous: any): any
@@ -39,7 +40,8 @@ local LEAST_TIMEOUT, TIMEOUT_FACTOR, TIMED_OUT = 8, 4, "57014"
 ---@class moonq.Figures
 ---@field pool moonq.Pool
 ---@field by_name table<string, moonq.Figure>
----@field turn? { ends_at: number } of the slow figure that started last
+---@field passing string[] the names of those that `get_passing` added, the longest unasked first
+---@field lead? { ends_at: number } of the slow figure that started last
 local Figures = {}
 Figures.__index = Figures
 
@@ -72,18 +74,18 @@ local function note_outcome(figure, problem)
 end
 
 --- Figures that may be slow start one after another, since together they would take the database's
---- cores from requests and workers. The turn ends when it is closed.
----@return table turn
-function Figures:take_turn()
-  while self.turn and core.now() < self.turn.ends_at do
+--- cores from requests and workers. The lead ends when it is closed.
+---@return table lead
+function Figures:take_lead()
+  while self.lead and core.now() < self.lead.ends_at do
     loop.sleep(GLANCE)
   end
-  self.turn = setmetatable({ ends_at = core.now() + HEAD_START }, {
-    __close = function(turn)
-      turn.ends_at = 0
+  self.lead = setmetatable({ ends_at = core.now() + HEAD_START }, {
+    __close = function(lead)
+      lead.ends_at = 0
     end,
   })
-  return self.turn
+  return self.lead
 end
 
 --- Starts the work, unless it is under way or the figure is still resting.
@@ -95,7 +97,7 @@ function Figures:refresh(figure, least_rest)
   if not figure.busy and core.now() >= figure.ended_at + rest then
     figure.busy = true
     loop.spawn(function()
-      local _ <close> = (figure.value == nil or figure.cost >= PATIENCE) and self:take_turn()
+      local _ <close> = (figure.value == nil or figure.cost >= PATIENCE) and self:take_lead()
       local ok, problem = pcall(work_out, self.pool, figure)
       note_outcome(figure, not ok and problem or nil)
     end)
@@ -118,16 +120,19 @@ end
 ---@param ... string
 ---@return table<string, moonq.Reading> by name
 function Figures:get(...)
-  local asked_at, readings = core.now(), {}
+  local asked_at, wanted, readings = core.now(), {}, {}
+  for i, name in ipairs { ... } do
+    wanted[i] = self.by_name[name] -- a passing one may be dropped while this waits
+  end
   repeat
     local is_awaited = false
-    for _, name in ipairs { ... } do
-      is_awaited = self:ask(self.by_name[name], asked_at) or is_awaited
+    for _, figure in ipairs(wanted) do
+      is_awaited = self:ask(figure, asked_at) or is_awaited
     end
     loop.sleep(is_awaited and GLANCE or 0)
   until not is_awaited or core.now() > asked_at + PATIENCE
-  for _, name in ipairs { ... } do
-    local figure = self.by_name[name]
+  for i, name in ipairs { ... } do
+    local figure = wanted[i]
     local age = figure.value and core.now() - figure.at
     readings[name] = { value = figure.value, age = age, is_old = (age or 0) > FRESH }
   end
@@ -152,10 +157,30 @@ function Figures:add(name, compute, is_constant)
   end
 end
 
+--- A figure that depends on the request. Only the few that were asked for last are kept up.
+---@param name string differs from that of any other figure
+---@param compute moonq.Compute
+---@return moonq.Reading
+function Figures:get_passing(name, compute)
+  for i = #self.passing, 1, -1 do
+    if self.passing[i] == name then
+      table.remove(self.passing, i)
+    end
+  end
+  table.insert(self.passing, name)
+  if #self.passing > MOST_PASSING then
+    self.by_name[table.remove(self.passing, 1)] = nil
+  end
+  if not self.by_name[name] then
+    self:add(name, compute)
+  end
+  return self:get(name)[name]
+end
+
 ---@param connections moonq.Pool
 ---@return moonq.Figures
 function figures.start(connections)
-  local self = setmetatable({ pool = connections, by_name = {} }, Figures)
+  local self = setmetatable({ pool = connections, by_name = {}, passing = {} }, Figures)
   loop.spawn(function()
     while true do
       loop.sleep(1)

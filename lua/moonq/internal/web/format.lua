@@ -22,6 +22,31 @@ function format.some(count, noun)
   return ("%s %s%s"):format(format.count(count), noun, count == 1 and "" or "s")
 end
 
+--- With two decimals below 1, and one below 10.
+---@param number number
+---@return string
+function format.amount(number)
+  if number >= 10 then
+    return format.count(number)
+  end
+  return ((number < 1 and "%.2f" or "%.1f"):format(number):gsub("%.?0+$", "", 1))
+end
+
+--- Like "2.5%". Only none reads 0%, and only all reads 100%.
+---@param fraction number
+---@return string
+function format.share(fraction)
+  local percent = fraction * 100
+  return percent > 0 and percent < 0.01 and "< 0.01%"
+    or format.amount(percent < 100 and math.min(percent, 99) or percent) .. "%"
+end
+
+---@param clause string
+---@return string
+function format.sentence(clause)
+  return (clause:gsub("^%l", string.upper):gsub("[^.?]$", "%0."))
+end
+
 --- In the largest unit that fits, with a decimal below 10.
 ---@param seconds number
 ---@return string

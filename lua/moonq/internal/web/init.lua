@@ -4,12 +4,14 @@ local errors = require "moonq.internal.util.errors"
 local figures = require "moonq.internal.web.figures"
 local guard = require "moonq.internal.web.guard"
 local httpd = require "moonq.internal.httpd"
+local journal = require "moonq.internal.operating.journal"
 local loop = require "moonq.internal.async.loop"
 local options = require "moonq.internal.util.options"
 local pages = require "moonq.internal.web.pages"
 local router = require "moonq.internal.web.router"
-local searches = require "moonq.internal.web.searches"
 local store = require "moonq.internal.web.store"
+local token = require "moonq.internal.web.token"
+local url = require "moonq.internal.web.url"
 local values = require "moonq.internal.cli.values"
 
 local web = {}
@@ -30,8 +32,8 @@ local PREFIX = {
 local TOKEN = {
   expects = "one line of up to 1,024 bytes",
   read = function(value, where)
-    local token = options.text(1024).read(value, where) and value:match("^%s*(.-)%s*$")
-    return token and token:match("^%C+$")
+    local trimmed = options.text(1024).read(value, where) and value:match("^%s*(.-)%s*$")
+    return trimmed and trimmed:match("^%C+$")
   end,
 }
 
@@ -40,7 +42,11 @@ web.FLAGS = {
   { name = "listen", kind = values.address, default = "127.0.0.1:8420", placeholder = "ADDRESS",
     help = "HOST:PORT, or PORT on loopback; port 0 takes any free one" },
   { name = "token", kind = TOKEN, placeholder = "SECRET",
-    help = "what clients must send (default: MOONQ_WEB_TOKEN)" },
+    help = "what clients must send (default: MOONQ_WEB_TOKEN, or else a new one)" },
+  { name = "token_file", kind = values.path, placeholder = "PATH",
+    help = "keep the token that it makes in this file, so that its link outlasts a restart" },
+  { name = "no_token", kind = options.boolean,
+    help = "let in whoever can reach the port; on loopback only" },
   { name = "read_only", kind = options.boolean, help = "refuse every change" },
   { name = "prefix", kind = PREFIX, placeholder = "PATH",
     help = "the path under which a reverse proxy serves it" },
@@ -52,34 +58,42 @@ web.SETTINGS = options.set { { name = "database", kind = options.string }, table
 ---@field database string
 ---@field listen? string
 ---@field token? string
+---@field token_file? string
+---@field no_token? boolean
 ---@field read_only? boolean
 ---@field prefix? string
 
 --- What all requests share.
 ---@class moonq.Site
----@field token? string
+---@field token? string nil with --no-token
+---@field is_own_token boolean nobody gave it one, so it made one
+---@field is_on_loopback boolean
+---@field port string
 ---@field read_only? boolean
 ---@field prefix string
 ---@field pool moonq.Pool
 ---@field figures moonq.Figures
----@field searches moonq.Searches
 
 ---@param address string HOST:PORT, :PORT for every address, or PORT for loopback
----@param has_token boolean
 ---@return any server
----@return string authority
-local function listen(address, has_token)
+---@return string host as in a URL
+---@return string port
+local function listen(address)
   local server, bound, bound_port = httpd.listen(values.split_address(address))
   if not server then
     errors.raise("invalid", "cannot listen on %s: %s; choose another with --listen", address, bound)
   end
-  bound = bound:find(":") and "[" .. bound .. "]" or bound
-  if not has_token and not guard.is_loopback(bound) then
-    local _ <close> = server
-    local remedy = "set MOONQ_WEB_TOKEN or --token, or listen on 127.0.0.1"
-    errors.raise("usage" --[[@as any]], "other machines can reach %s: %s", address, remedy)
-  end
-  return server, bound .. ":" .. bound_port
+  return server, bound:find(":") and "[" .. bound .. "]" or bound, bound_port
+end
+
+--- The address to open. With the dashboard's own token, it signs the browser in as this user.
+---@param site moonq.Site
+---@param host string
+---@return string
+local function link(site, host)
+  local home = ("http://%s:%s%s/"):format(host, site.port, site.prefix)
+  local sign_in = { token = site.token, name = journal.system_user() }
+  return site.is_own_token and url.build(home .. "sign-in", sign_in) or home
 end
 
 --- Serves until SIGTERM or SIGINT, and then until the requests in hand have their answers.
@@ -109,7 +123,7 @@ local function run(server, site, signals)
     loop.sleep(GRACE)
   end)
   repeat
-    loop.turn()
+    loop.pass()
   until stop_by and (in_hand == 0 or core.now() >= stop_by)
   server:run()
 end
@@ -119,19 +133,26 @@ end
 function web.serve(settings, on_listen)
   local checked = web.SETTINGS:check("web", settings)
   local signals = httpd.catch_stop()
-  local server <close>, authority = listen(checked.listen, checked.token ~= nil)
-  local foreground, background = store.pool(settings.database), store.pool(settings.database)
+  local server <close>, host, port = listen(checked.listen)
+  if checked.no_token and not guard.is_loopback(host) then
+    local message = "other machines can reach %s: leave out --no-token, or listen on 127.0.0.1"
+    errors.raise("usage" --[[@as any]], message, checked.listen)
+  end
+  local own_token = not (checked.token or checked.no_token)
+    and (checked.token_file and token.kept_in(checked.token_file) or token.make())
   local site = {
-    token = checked.token,
+    token = own_token or checked.token,
+    is_own_token = own_token ~= false,
+    is_on_loopback = guard.is_loopback(host),
+    port = port,
     read_only = checked.read_only,
     prefix = checked.prefix or "",
-    pool = foreground,
-    figures = figures.start(background),
-    searches = searches.new(foreground, background),
+    pool = store.pool(settings.database),
+    figures = figures.start(store.pool(settings.database)),
   }
   pages.add_figures(site.figures)
   if on_listen then
-    on_listen(("http://%s%s/"):format(authority, site.prefix))
+    on_listen(link(site, host))
   end
   run(server, site, signals)
 end

@@ -11,18 +11,21 @@ local FAMILIES = {
   { "workers", "gauge", "Hosts and module workers with a live lease." },
   { "worker_slots", "gauge", "The concurrency of the live hosts together." },
   { "tasks", "gauge", "Stored tasks." },
-  { "tasks_due", "gauge", "Pending tasks whose time has come." },
+  { "tasks_due", "gauge", "Pending tasks whose time has come, but for the limited ones." },
   { "oldest_due_age_seconds", "gauge", "How long the oldest due task had been due, or 0." },
+  { "tasks_limited", "gauge", "Pending tasks whose time has come, held by a per-key limit." },
+  { "oldest_limited_age_seconds", "gauge", "How long ago the oldest one's time came, or 0." },
+  { "at_limit", "gauge", "Whether due tasks wait for a limit on their whole type or queue." },
   { "served", "gauge", "Whether a live worker serves this type in this queue." },
   { "queue_paused", "gauge", "Whether the queue is paused." },
   { "figure_age_seconds", "gauge", "How long ago this figure was read from the database." },
   { "tasks_finished_total", "counter", "Tasks that finished, by how." },
   { "attempts_failed_total", "counter", "Attempts that failed, by kind." },
-  { "task_duration_seconds", "histogram", "From the claim of a task's last attempt to done." },
+  { "task_duration_seconds", "histogram", "How long all of a done or failed task's attempts ran." },
   { "task_wait_seconds", "histogram", "From when a done task was last due to its claim." },
 }
 
-local MOST_LANES = 200
+local MOST_GROUPS = 200
 local OUTCOMES = { "done", "error", "cancelled" }
 local KINDS = { "error", "timeout", "memory", "crash", "lost" }
 local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
@@ -37,14 +40,21 @@ local function label(name, value)
   return name .. '="' .. value:gsub('[\\"\n]', ESCAPES) .. '"'
 end
 
+---@param queue string
+---@param type string
+---@return string
+local function group_labels(queue, type)
+  return label("queue", queue) .. "," .. label("type", type)
+end
+
 ---@param sample moonq.Sampler
 ---@param labels string
----@param lane moonq.TallyLane
+---@param group moonq.TallyGroup
 ---@param measure string
-local function histogram(sample, labels, lane, measure)
+local function histogram(sample, labels, group, measure)
   local family, count = "task_" .. measure .. "_seconds", 0
   for bucket = 0, #tally.BOUNDS do
-    count = count + (lane.counts[measure][bucket] or 0)
+    count = count + (group.counts[measure][bucket] or 0)
     sample(
       family,
       labels .. ',le="' .. (tally.BOUNDS[bucket + 1] or "+Inf") .. '"',
@@ -52,59 +62,60 @@ local function histogram(sample, labels, lane, measure)
       "_bucket"
     )
   end
-  sample(family, labels, lane.sums[measure], "_sum")
+  sample(family, labels, group.sums[measure], "_sum")
   sample(family, labels, count, "_count")
 end
 
 ---@param sample moonq.Sampler
 ---@param labels string
----@param lane moonq.TallyLane
-local function counters(sample, labels, lane)
+---@param group moonq.TallyGroup
+local function counters(sample, labels, group)
   for _, status in ipairs(OUTCOMES) do
-    local count = lane.counts.finished[status] or 0
+    local count = group.counts.finished[status] or 0
     sample("tasks_finished_total", labels .. ',status="' .. status .. '"', count)
   end
   for _, kind in ipairs(KINDS) do
     sample(
       "attempts_failed_total",
       labels .. ',kind="' .. kind .. '"',
-      lane.counts.failed[kind] or 0
+      group.counts.failed[kind] or 0
     )
   end
-  if lane.sums.duration and lane.sums.wait then
-    histogram(sample, labels, lane, "duration")
-    histogram(sample, labels, lane, "wait")
+  for _, measure in ipairs { "duration", "wait" } do
+    if group.sums[measure] then
+      histogram(sample, labels, group, measure)
+    end
   end
 end
 
---- A lane's counters start at 0 once it has tasks, so that their first rise can be seen.
 ---@param sample moonq.Sampler
 ---@param counted moonq.Census
----@param tallied table<string, moonq.TallyLane>
-local function gauges(sample, counted, tallied)
-  local lanes, listed = {}, {}
+---@return string[] labels of each group
+local function gauges(sample, counted)
+  local groups, listed, all_labels = {}, {}, {}
   for _, queue in ipairs(counted.queues) do
-    table.move(queue.lanes, 1, #queue.lanes, #lanes + 1, lanes)
+    table.move(queue.groups, 1, #queue.groups, #groups + 1, groups)
   end
-  for _, lane in ipairs(census.largest(lanes, MOST_LANES)) do
-    local labels, counts =
-      label("queue", lane.queue) .. "," .. label("type", lane.name), lane.counts
+  for _, group in ipairs(census.largest(groups, MOST_GROUPS)) do
+    local labels, counts = group_labels(group.queue, group.name), group.counts
     for _, status in ipairs(census.STATUSES) do
       sample("tasks", labels .. ',status="' .. status .. '"', counts[status])
     end
     sample("tasks_due", labels, counts.due)
     sample("oldest_due_age_seconds", labels, counts.due and (counts.oldest_due or 0))
-    sample("served", labels, lane.served)
-    if not tallied[lane.queue .. "\0" .. lane.name] then
-      counters(sample, labels, NO_COUNTS)
-    end
-    listed[lane.queue] = true
+    sample("tasks_limited", labels, counts.limited)
+    sample("oldest_limited_age_seconds", labels, counts.limited and (counts.oldest_limited or 0))
+    sample("at_limit", labels, counts.due and (group.at_limit or false))
+    sample("served", labels, group.served)
+    table.insert(all_labels, labels)
+    listed[group.queue] = true
   end
   for _, queue in ipairs(counted.queues) do
     if queue.paused or listed[queue.name] then
       sample("queue_paused", label("queue", queue.name), queue.paused or false)
     end
   end
+  return all_labels
 end
 
 ---@param sample moonq.Sampler
@@ -123,7 +134,9 @@ end
 ---@return table
 local function read_state(connections)
   local reader <close> = store.borrow(connections)
-  return reader:read("state")[1]
+  local state = reader:read("state")[1]
+  state.expected = reader:read("expected", MOST_GROUPS)
+  return state
 end
 
 ---@param site moonq.Site
@@ -131,12 +144,18 @@ end
 local function collect(site, sample)
   local is_up, state = pcall(read_state, site.pool)
   local got = site.figures:get("counters", "problems", table.unpack(census.STATUSES))
-  local tallied = got.counters.value and got.counters.value.lanes or {}
+  -- A group's counters start at 0 once it has tasks or may get some, so their first rise shows.
+  local by_labels = {}
   sample("database_up", nil, is_up)
   if is_up then
     sample("workers", nil, state.workers)
     sample("worker_slots", nil, state.slots)
-    gauges(sample, census.take(got, state.paused), tallied)
+    for _, labels in ipairs(gauges(sample, census.take(got, state.paused))) do
+      by_labels[labels] = NO_COUNTS
+    end
+    for _, pair in ipairs(state.expected) do
+      by_labels[group_labels(pair.queue, pair.type)] = NO_COUNTS
+    end
   end
   if is_up and got.problems.value then
     count_problems(sample, got.problems.value)
@@ -144,8 +163,11 @@ local function collect(site, sample)
   for name, figure in pairs(got) do
     sample("figure_age_seconds", label("figure", name), figure.age)
   end
-  for _, lane in pairs(tallied) do
-    counters(sample, label("queue", lane.queue) .. "," .. label("type", lane.type), lane)
+  for _, group in pairs(got.counters.value and got.counters.value.groups or {}) do
+    by_labels[group_labels(group.queue, group.type)] = group
+  end
+  for labels, group in pairs(by_labels) do
+    counters(sample, labels, group)
   end
 end
 

@@ -1,6 +1,7 @@
 --- From a request to its answer, whatever goes wrong on the way.
 local actions = require "moonq.internal.web.actions"
 local codec = require "moonq.internal.util.codec"
+local controls = require "moonq.internal.web.controls"
 local core = require "moonq.core"
 local errors = require "moonq.internal.util.errors"
 local files = require "moonq.internal.web.files"
@@ -23,6 +24,7 @@ local router = {}
 ---@field query_text string
 ---@field headers table<string, string>
 ---@field body string
+---@field actor? string the name that came with the token
 
 ---@class moonq.Answer
 ---@field status? integer 200 by default
@@ -49,6 +51,9 @@ local STATUS_OF = { invalid = 400, not_found = 404, connection = 503, timeout = 
 local STATUS_OF_SQLSTATE =
   { ["22023"] = 400, ["25006"] = 503, ["42501"] = 403, ["55P03"] = 503, ["57014"] = 503 }
 
+local NEEDED_JOBS = ". To change things, the dashboard's role needs moonq.grant(role, 'admin'). "
+  .. "With --read-only, 'reader' is enough."
+
 --- A browser asks each time whether its copy is still good, so an upgrade never mixes two versions.
 ---@param request moonq.Request
 ---@param name string
@@ -71,18 +76,32 @@ local function health(request)
   return { status = ok and 200 or 503, type = "text", body = (ok and "ok" or reason) .. "\n" }
 end
 
+--- The link that the dashboard prints. It leads on at once, so the token leaves the address bar.
+---@param request moonq.Request
+---@return moonq.Answer
+local function sign_in(request)
+  local answer = view.redirect(request, "/")
+  answer.headers["Set-Cookie"] = guard.sign_in(request.site, request.query, request.headers)
+  return answer
+end
+
 --- Anybody may ask for those that are `public`, under any Host.
 local ROUTES = {
   { "GET", "/", pages.overview },
   { "GET", "/queues", pages.queues },
+  { "GET", "/types", pages.types },
+  { "GET", "/tenants", pages.tenants },
   { "GET", "/tasks", tasks.list },
   { "GET", "/tasks/([^/]+)", tasks.page },
   { "GET", "/api/tasks/([^/]+)", tasks.json },
   { "GET", "/failures", pages.failures },
+  { "GET", "/signals", pages.signals },
   { "GET", "/workers", pages.workers },
   { "GET", "/schedules", pages.schedules },
   { "GET", "/limits", pages.limits },
+  { "GET", "/audit", pages.audit },
   { "GET", "/metrics", metrics },
+  { "GET", "/sign%-in", sign_in, public = true },
   { "GET", "/healthz", health, public = true },
   { "GET", "/static/([^/]+)", static, public = true },
   { "GET", "/confirm/(%l+)", actions.confirm },
@@ -91,8 +110,13 @@ local ROUTES = {
   { "POST", "/(rerun)", actions.on_tasks },
   { "POST", "/(reschedule)", actions.on_tasks },
   { "POST", "/(delete)", actions.on_tasks },
-  { "POST", "/(pause)", actions.on_queue },
-  { "POST", "/(resume)", actions.on_queue },
+  { "POST", "/(pause)", controls.pause_or_resume },
+  { "POST", "/(resume)", controls.pause_or_resume },
+  { "GET", "/edit/limit", controls.limit_form },
+  { "POST", "/limit", controls.set_limit },
+  { "GET", "/edit/weight", controls.weight_form },
+  { "POST", "/weight", controls.set_weight },
+  { "POST", "/signal", controls.signal },
 }
 
 ---@param path string
@@ -111,8 +135,10 @@ end
 ---@return moonq.Answer
 local function serve(request)
   local route, capture = find_route(request.path)
-  if not (route and route.public) then
-    guard.admit(request.site.token, request.headers)
+  local is_open = route and route.public
+    or request.path == "/metrics" and guard.has_open_metrics(request.site, request.headers)
+  if not is_open then
+    request.actor = guard.admit(request.site, request.headers)
   end
   route = route or guard.refuse(404, "There is no page at this address.")
   if route[1] ~= (request.method == "HEAD" and "GET" or request.method) then
@@ -129,7 +155,9 @@ end
 local function as_refusal(problem)
   local status = errors.is(problem)
     and (STATUS_OF[problem.code] or STATUS_OF_SQLSTATE[problem.sqlstate])
-  if status then
+  if status == 403 then
+    return { status = status, message = problem.message:match("^[^:]*") .. NEEDED_JOBS }
+  elseif status then
     return { status = status, message = problem.message }
   elseif type(problem) == "table" and problem.status then
     return problem

@@ -1,5 +1,5 @@
 --- The dashboard's connections: a few for requests, which must be quick, and a few for the figures
---- and searches in the background. They keep no session state, so a pooler suits them.
+--- in the background. They keep no session state, so a pooler suits them.
 local connection = require "moonq.internal.db.connection"
 local core = require "moonq.core"
 local errors = require "moonq.internal.util.errors"
@@ -90,15 +90,6 @@ end
 function store.check(connections)
   local reader <close> = store.borrow(connections)
   schema.check(reader.db)
-end
-
----@param connections moonq.Pool
----@param name string from core/queue/requests.def
----@param argument any
----@return table row
-function store.change(connections, name, argument)
-  local reader <close> = store.borrow(connections, store.LONG_TIMEOUT)
-  return reader:run(connection.request(name, argument))[1]
 end
 
 return store

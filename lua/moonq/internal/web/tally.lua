@@ -11,11 +11,11 @@ local tally = {}
 --- The upper bounds of the histograms' buckets, in seconds.
 tally.BOUNDS = { 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800, 3600 }
 
-local CELL, SLACK, LATEST_COMMIT, MOST_LANES = 5, 2, 900, 200
-local ROWS_IN_A_TURN = 1000 -- so that requests are served meanwhile
+local CELL, SLACK, LATEST_COMMIT, MOST_GROUPS = 5, 2, 900, 200
+local ROWS_AT_ONCE = 1000 -- so that requests are served meanwhile
 local EMPTY = { count = 0, sum = 0 }
 
----@class moonq.TallyLane
+---@class moonq.TallyGroup
 ---@field queue string
 ---@field type string
 ---@field counts table<string, table<string|integer, integer>> by measure, then label or bucket
@@ -26,25 +26,25 @@ local EMPTY = { count = 0, sum = 0 }
 ---@field read_at number
 ---@field writers table<string, number> open transactions, and a time before each began to write
 ---@field cells table<string, { count: integer, sum: number }> as of the last update
----@field lanes table<string, moonq.TallyLane>
----@field lane_count integer
+---@field groups table<string, moonq.TallyGroup>
+---@field group_count integer
 
---- Once there are too many, new lanes share one without a name.
+--- Once there are too many, new groups share one without a name.
 ---@param self moonq.Tally
 ---@param queue string
 ---@param type string
----@return moonq.TallyLane
-local function lane_of(self, queue, type)
+---@return moonq.TallyGroup
+local function group_of(self, queue, type)
   local key = queue .. "\0" .. type
-  if not self.lanes[key] then
-    if self.lane_count >= MOST_LANES and key ~= "\0" then
-      return lane_of(self, "", "")
+  if not self.groups[key] then
+    if self.group_count >= MOST_GROUPS and key ~= "\0" then
+      return group_of(self, "", "")
     end
     local counts = { finished = {}, failed = {}, duration = {}, wait = {} }
-    self.lanes[key] = { queue = queue, type = type, counts = counts, sums = {} }
-    self.lane_count = self.lane_count + 1
+    self.groups[key] = { queue = queue, type = type, counts = counts, sums = {} }
+    self.group_count = self.group_count + 1
   end
-  return self.lanes[key]
+  return self.groups[key]
 end
 
 ---@param self moonq.Tally
@@ -52,7 +52,7 @@ end
 local function add_gains(self, rows)
   local cells = {}
   for i, row in ipairs(rows) do
-    if i % ROWS_IN_A_TURN == 0 then
+    if i % ROWS_AT_ONCE == 0 then
       loop.sleep(0)
     end
     local label = row.label or row.bucket
@@ -60,8 +60,8 @@ local function add_gains(self, rows)
     local before = self.cells[key] or EMPTY
     cells[key] = row
     if row.count > before.count then
-      local lane = lane_of(self, row.queue, row.type)
-      local counts, sums = lane.counts[row.measure], lane.sums
+      local group = group_of(self, row.queue, row.type)
+      local counts, sums = group.counts[row.measure], group.sums
       counts[label] = (counts[label] or 0) + row.count - before.count
       sums[row.measure] = (sums[row.measure] or 0) + math.max(row.sum - before.sum, 0)
     end
@@ -88,7 +88,8 @@ end
 function tally.update(reader, self)
   local clock = reader:read("clock")[1]
   local now = clock.now
-  self = self or { from = now, read_at = now, writers = {}, cells = {}, lanes = {}, lane_count = 0 }
+  self = self
+    or { from = now, read_at = now, writers = {}, cells = {}, groups = {}, group_count = 0 }
   add_gains(self, reader:read("tally", self.from, CELL, tally.BOUNDS))
   advance(self, clock)
   return self

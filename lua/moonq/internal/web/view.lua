@@ -11,24 +11,30 @@ local view = {}
 
 local render = template.set(files("templates", ".html"))
 
---- What each button did, and what it means if it did nothing.
+--- What each button did, and what it means if it did nothing. An action on tasks that did
+--- nothing has a page of its own.
 local NOTICES = {
-  retry = { "Retried %s.", "Nothing was retried: only a failed or cancelled task can be." },
-  cancel = { "Cancelled %s.", "Nothing was cancelled: a finished task can't be." },
-  rerun = { "Enqueued a copy of %s.", "Nothing was copied: only a finished task can be." },
-  reschedule = { "Rescheduled %s.", "Nothing was moved: a running or finished task can't be." },
-  delete = { "Deleted %s.", "Nothing was deleted." },
+  retry = { "Retried %s." },
+  cancel = { "Cancelled %s." },
+  rerun = { "Enqueued a copy of %s." },
+  reschedule = { "Rescheduled %s." },
+  delete = { "Deleted %s." },
   pause = { "Paused the queue %s. Its running tasks will finish.", "%s was paused already." },
   resume = { "Resumed the queue %s.", "%s was not paused." },
+  limit = { "Set the limit on %s.", "%s had that limit already." },
+  unlimit = { "Removed the limit on %s.", "%s had no such limit to remove." },
+  weight = { "Set the weight of %s.", "%s had that weight already." },
+  signal = { "Sent the signal %s.", "%s was not sent: that wait has its answer, or is over." },
 }
 
 ---@param query table<string, string>
 ---@return string?
 local function notice(query)
   local texts, count = NOTICES[query.did], math.tointeger(query.n)
-  if texts and count then
+  local text = texts and count and texts[count > 0 and 1 or 2]
+  if text and count then
     local subject = query.name and "“" .. core.clean_text(query.name, 255) .. "”"
-    return texts[count > 0 and 1 or 2]:format(subject or format.some(count, "task"))
+    return text:format(subject or format.some(count, "task"))
   end
 end
 

@@ -3,6 +3,7 @@ local batch = require "moonq.internal.handler.batch"
 local core = require "moonq.core"
 local errors = require "moonq.internal.util.errors"
 local persist = require "moonq.internal.worker.persist"
+local traced = require "moonq.internal.tracing.embedded"
 
 local batches = {}
 
@@ -47,23 +48,56 @@ local function seconds_due(driver, claim)
   return driver.db:select(WAITED, claim.task.scheduled_at)[1].seconds
 end
 
+---@param claims moonq.Claim[]
+---@return boolean
+local function has_limited(claims)
+  for _, claim in ipairs(claims) do
+    if claim.is_limited then
+      return true
+    end
+  end
+  return false
+end
+
+--- Leaves tasks for a later claim, at no cost: see sql/functions/lifecycle/splitting.sql.
+---@param driver moonq.Driver
+---@param claims moonq.Claim[]
+---@param verdict "release"|"unstarted"
+---@param batch_limit? integer
+local function put_back(driver, claims, verdict, batch_limit)
+  for i = #claims, 1, -1 do -- the latest start is the cheapest for a rate to take back
+    persist.outcome(driver, claims[i], { verdict = verdict, batch_limit = batch_limit })
+    claims[i].is_put_back = true
+  end
+end
+
 --- Claims more tasks of the first one's type, until the batch is full or has waited.
 ---@param driver moonq.Driver
 ---@param first moonq.Claim
 ---@param handler moonq.CheckedHandler
 ---@param wanted moonq.Wanted what the first was claimed with
 ---@param waits? boolean
----@return moonq.Claim[]
-function batches.fill(driver, first, handler, wanted, waits)
-  local claims, bytes, size = { first }, #first.task.payload, handler.batch.size
+---@return moonq.Claim[] claims
+---@return boolean has_waited
+local function fill(driver, first, handler, wanted, waits)
+  local claims, bytes = { first }, #first.task.payload
+  local size = math.min(handler.batch.size, first.batch_limit or math.maxinteger)
   local more = { types = { first.task.type }, attempts = { handler.max_attempts } }
   more.queues, more.lease = wanted.queues, wanted.lease
-  local wait = waits and handler.batch.wait or 0
+  local wait = waits and not first.batch_limit and handler.batch.wait or 0
   local deadline = wait > 0 and core.now() + wait - persist.call(driver, seconds_due, first) or 0
+  local has_waited = false
   while #claims < size and bytes < MOST_BYTES do
-    more.count, more.wait = size - #claims, math.min(deadline - core.now(), more.lease / 3)
+    more.count = size - #claims
+    more.wait = has_waited and math.min(deadline - core.now(), more.lease / 3) or 0
     local found = persist.call(driver, driver.wait_and_take, more)
-    for _, claim in ipairs(found) do
+    for i, claim in ipairs(found) do
+      if #claims >= math.min(size, claim.batch_limit or size) then
+        put_back(driver, table.move(found, i, #found, 1, {}), "unstarted")
+        return claims, has_waited
+      elseif claim.batch_limit then
+        size, deadline = math.min(size, claim.batch_limit), 0
+      end
       claims[#claims + 1], bytes = claim, bytes + #claim.task.payload
     end
     if not found[1] and core.now() >= deadline then
@@ -71,8 +105,9 @@ function batches.fill(driver, first, handler, wanted, waits)
     elseif more.wait > 0 then
       persist.call(driver, renew, claims)
     end
+    has_waited = has_waited or not found[1]
   end
-  return claims
+  return claims, has_waited
 end
 
 --- Each run gets tasks of its own, since it decodes their payloads and a handler may change them.
@@ -120,6 +155,12 @@ local function keeper_of(driver, claims, all)
     progress = function(_, fraction, user_message, place)
       try_renewal(driver.progress, driver, claims[place], fraction, user_message)
     end,
+    emit = function(_, json, place)
+      try_renewal(driver.emit, driver, claims[place], json)
+    end,
+    flush = function()
+      driver:flush(claims)
+    end,
     settle = function(_, place, outcome)
       persist.outcome(driver, claims[place], outcome)
     end,
@@ -130,33 +171,68 @@ local function keeper_of(driver, claims, all)
   }
 end
 
---- Runs a batch, and again or in halves as its outcome asks, until every task has its own.
+--- Runs a batch, and again or in halves as its outcome asks. A limit has to count each run, so a
+--- limited batch leaves that to later claims.
 ---@param driver moonq.Driver
 ---@param claims moonq.Claim[]
 ---@param handler moonq.CheckedHandler
----@param all? moonq.Claim[] the batch that this one is a part of
-function batches.run(driver, claims, handler, all)
-  all = all or claims
+---@param all moonq.Claim[] the batch that this one is a part of
+local function run(driver, claims, handler, all)
   persist.call(driver, renew, all)
+  persist.call(driver, driver.flush, claims) -- what an earlier run has left
   persist.call(driver, drop_cancelled, claims)
   claims = unfinished(claims)
   if not claims[1] then
     return
   end
-  local run = batch.new(tasks_of(claims), handler, keeper_of(driver, claims, all))
-  local backoff = run:backoff()
-  local outcome = run:step() --[[@as moonq.Outcome]]
-  local left = unfinished(claims)
-  if outcome.verdict == "snooze" then
-    return batches.run(driver, left, handler, all)
-  elseif SPLITS[outcome.verdict] and claims[2] then
-    local half = (#left + 1) // 2
-    batches.run(driver, table.move(left, 1, half, 1, {}), handler, all)
-    return batches.run(driver, table.move(left, half + 1, #left, 1, {}), handler, all)
+  local attempt = batch.new(tasks_of(claims), handler, keeper_of(driver, claims, all))
+  local backoff = attempt:backoff()
+  local outcome = traced.step(attempt)
+  local left, splits = unfinished(claims), SPLITS[outcome.verdict] and claims[2]
+  if not splits and outcome.verdict ~= "snooze" then
+    for _, claim in ipairs(left) do
+      persist.outcome(driver, claim, outcome, backoff)
+    end
+    return
   end
-  for _, claim in ipairs(left) do
-    persist.outcome(driver, claim, outcome, backoff)
+  local size = splits and (#left + 1) // 2 or #left
+  if has_limited(left) then
+    return put_back(driver, left, "release", size)
+  elseif not splits then
+    return run(driver, left, handler, all)
   end
+  run(driver, table.move(left, 1, size, 1, {}), handler, all)
+  return run(driver, table.move(left, size + 1, #left, 1, {}), handler, all)
+end
+
+--- Runs these claims as a batch, and adds no other task to them.
+---@param driver moonq.Driver
+---@param claims moonq.Claim[]
+---@param handler moonq.CheckedHandler
+function batches.run(driver, claims, handler)
+  run(driver, claims, handler, claims)
+end
+
+--- Fills a batch that begins with a claimed task, and runs it. A limit counts a task when it is
+--- claimed, so a limited batch that has waited to fill is put back, to be claimed all at once.
+---@param driver moonq.Driver
+---@param first moonq.Claim
+---@param handler moonq.CheckedHandler
+---@param wanted moonq.Wanted what the first was claimed with
+---@param waits? boolean for the batch to fill
+---@return moonq.Claim[] claims that have had their attempt
+function batches.serve(driver, first, handler, wanted, waits)
+  local claims, has_waited = fill(driver, first, handler, wanted, waits)
+  if has_waited and has_limited(claims) then
+    put_back(driver, claims, "unstarted", handler.batch.size)
+  else
+    run(driver, claims, handler, claims)
+  end
+  local served = {}
+  for _, claim in ipairs(claims) do
+    served[#served + 1] = not claim.is_put_back and claim or nil
+  end
+  return served
 end
 
 return batches

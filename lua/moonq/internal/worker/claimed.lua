@@ -3,9 +3,12 @@ local codec = require "moonq.internal.util.codec"
 local describe = require "moonq.internal.util.describe"
 local errors = require "moonq.internal.util.errors"
 local kinds = require "moonq.internal.util.kinds"
+local methods = require "moonq.internal.util.methods"
 local options = require "moonq.internal.util.options"
+local output = require "moonq.internal.handler.output"
 local queue = require "moonq.internal.queue"
 local session = require "moonq.internal.db.session"
+local snoozing = require "moonq.internal.util.snoozing"
 
 local FENCED =
   "this claim no longer holds task %s: it has ended, was cancelled, or its lease lapsed"
@@ -96,9 +99,9 @@ end
 
 --- Runs the task again later, at no cost in attempts.
 ---@param duration moonq.Duration
-function ClaimedTask:snooze(duration)
-  local delay = options.value("snooze", "the duration", options.duration, duration)
-  finish(self, { verdict = "snooze", delay = delay })
+---@param given? moonq.SnoozeOptions
+function ClaimedTask:snooze(duration, given)
+  finish(self, snoozing(duration, given))
 end
 
 --- Renews the lease, for every task of the same claim.
@@ -115,12 +118,24 @@ function ClaimedTask:progress(fraction, user_message)
   driver:progress(claim, fraction, user_message and describe.value(user_message))
 end
 
+--- Appends a value to the task's output.
+---@param data any up to 64 kB as JSON
+function ClaimedTask:emit(data)
+  local driver, claim = parts_of(self)
+  if claim.has_left then
+    errors.raise("fenced", FENCED, self.id)
+  end
+  driver:emit(claim, output.encode(data))
+end
+
 --- Adds a line to what is kept with a failure.
 ---@param ... any
 function ClaimedTask:log(...)
   local driver, claim = parts_of(self)
   driver:log(claim, describe.line(...))
 end
+
+methods.refuse_surplus(ClaimedTask)
 
 --- A task whose payload Lua can't hold is failed instead.
 ---@param driver moonq.Driver

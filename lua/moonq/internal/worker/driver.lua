@@ -2,6 +2,7 @@
 --- claim brings a lease of its own, and does a share of the chores, so that a queue needs no host.
 local core = require "moonq.core"
 local errors = require "moonq.internal.util.errors"
+local outbox = require "moonq.internal.worker.outbox"
 local pool = require "moonq.internal.db.pool"
 local schema = require "moonq.internal.db.schema"
 
@@ -18,15 +19,20 @@ local POLL, PROGRESS_EVERY, PROGRESS_BURST, KEEP_DECLARED_EVERY = 1, 0.1, 10, 5
 ---@class moonq.Claim
 ---@field task table
 ---@field handle userdata
+---@field is_limited boolean it was counted against a limit
+---@field batch_limit? integer the largest batch that it may be in
+---@field is_put_back? boolean its batch has left it for a later claim
 ---@field lease { token: integer, tasks: integer } shared by the tasks of one claim
 ---@field progress_at? number when progress may next be written
 ---@field user_message? string the last that was reported
+---@field emitted? moonq.Emitted
 ---@field has_left? boolean its outcome is committed, so it no longer counts in the lease's tasks
 
 ---@class moonq.Driver
 ---@field db moonq.Connection
 ---@field core any
 ---@field pool moonq.Pool for `task.db`
+---@field outbox moonq.Outbox
 ---@field is_test? boolean it sweeps only when told to, never prunes, and waits nothing out
 ---@field declared? { id: integer, lease: number, renew_at: number } while `q:work` runs
 ---@field checked_for? number the `opened_at` of the session in which the schema was checked
@@ -39,6 +45,7 @@ Driver.__index = Driver
 function driver.new(db, is_test)
   local self = { db = db, is_test = is_test, pool = pool.new(db.conninfo, 1, db.timeout) }
   self.core = core.driver(db.handle, db.timeout, not is_test)
+  self.outbox = outbox.new(db)
   return setmetatable(self, Driver)
 end
 
@@ -76,12 +83,12 @@ end
 ---@return table
 function Driver:declare(encoded, task_lease)
   local db, id, lease = self.db, core.random_id(), task_lease + 2 * KEEP_DECLARED_EVERY
-  db:call("declare_as", encoded, id, lease)
+  db:select("select moonq._declare($1, $2, $3)", encoded, id, lease)
   self.declared = { id = id, lease = lease, renew_at = core.now() + KEEP_DECLARED_EVERY }
   return setmetatable({}, {
     __close = function()
       self.declared = nil
-      return db:status() == "idle" and pcall(db.call, db, "withdraw", id)
+      return db:status() == "idle" and pcall(db.select, db, "select moonq._withdraw($1)", id)
     end,
   })
 end
@@ -89,7 +96,7 @@ end
 function Driver:keep_declared()
   local declared = self.declared
   if declared and core.now() >= declared.renew_at then
-    self.db:call("keep_declared", declared.id, declared.lease)
+    self.db:select("select moonq._keep_declared($1, $2)", declared.id, declared.lease)
     declared.renew_at = core.now() + KEEP_DECLARED_EVERY
   end
 end
@@ -130,7 +137,7 @@ local function claimed(self)
   return claims
 end
 
---- Starts a task whatever its turn. In the transaction that enqueued it, no other worker can.
+--- Starts a task ahead of all others. In the transaction that enqueued it, no other worker can.
 ---@param id string
 ---@param wanted moonq.Wanted
 ---@return moonq.Claim
@@ -227,14 +234,46 @@ function Driver:progress(claim, fraction, user_message)
   end
 end
 
+--- Raises once a write has shown that the claim has lost its task.
+---@param claim moonq.Claim
+---@param json string
+function Driver:emit(claim, json)
+  self.outbox:add(claim, json)
+  if claim.emitted.is_fenced then
+    errors.raise("fenced", "this attempt no longer holds task %s", claim.task.id)
+  end
+end
+
+--- Waits until what these claims have emitted is stored. Safe to repeat.
+---@param claims moonq.Claim[]
+function Driver:flush(claims)
+  self.outbox:flush(claims)
+end
+
 --- Sets the outcome that `write` sends.
 ---@param claim moonq.Claim
 ---@param outcome moonq.Outcome
 ---@param backoff? number the handler's
 function Driver:finish(claim, outcome, backoff)
-  local delay, text = outcome.delay or backoff, outcome.result or outcome.message
+  local delay, text = outcome.delay or backoff, outcome.result or outcome.message or outcome.hold
   local user_message = outcome.user_message or claim.user_message
-  self.core:finish(claim.handle, outcome.verdict, delay, text, outcome.traceback, user_message)
+  local verdict, traceback, batch_limit = outcome.verdict, outcome.traceback, outcome.batch_limit
+  self.core:finish(claim.handle, verdict, delay, text, traceback, user_message, batch_limit)
+end
+
+--- Output that the database has refused is treated as an outcome that it refuses: that raises once,
+--- and is replaced by a failure.
+---@param self moonq.Driver
+---@param claim moonq.Claim
+local function write_output(self, claim)
+  self:flush { claim }
+  local refusal = claim.emitted.refusal
+  if refusal then
+    claim.emitted.refusal = nil
+    local message = "its output could not be recorded: " .. refusal.message
+    self:finish(claim, { verdict = "error", message = message })
+    error(refusal, 0)
+  end
 end
 
 --- Safe to repeat. The last task to leave a lease ends it; one that leaves inside the caller's
@@ -243,6 +282,9 @@ end
 ---@return boolean written false if the task was no longer this claim's
 function Driver:write(claim)
   self.db:open()
+  if claim.emitted then
+    write_output(self, claim)
+  end
   local lease, leaves = claim.lease, not self.db.in_transaction
   self:request("write", claim.handle, leaves and lease.tasks == 1)
   claim.has_left, lease.tasks = leaves, lease.tasks - (leaves and 1 or 0)

@@ -11,6 +11,12 @@ local FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5
 local FOR_CLAIMS = { connection = true, timeout = true, fenced = true }
 local FOR_OUTCOMES = { connection = true, timeout = true, sql = true }
 
+---@param problem moonq.Error
+---@return boolean
+local function is_transient(problem)
+  return problem.sqlstate ~= nil and core.error_kind(problem.sqlstate) == "transient"
+end
+
 ---@param codes table<string, boolean>
 ---@param driver moonq.Driver
 ---@param method function
@@ -23,7 +29,7 @@ local function until_taken(codes, driver, method, argument)
     if ok then
       return value
     end
-    local may_clear = errors.is(value) and (codes[value.code] or core.is_transient(value.sqlstate))
+    local may_clear = errors.is(value) and (codes[value.code] or is_transient(value))
     if not may_clear or driver.is_test or driver.db.in_transaction then
       error(value, 0)
     end

@@ -5,17 +5,23 @@ local bundle = require "moonq.internal.handler.bundle"
 local declarations = require "moonq.internal.handler.declarations"
 local errors = require "moonq.internal.util.errors"
 local handlers = require "moonq.internal.handler.definition"
+local interrupts = require "moonq.internal.worker.interrupts"
 local options = require "moonq.internal.util.options"
 local persist = require "moonq.internal.worker.persist"
+local traced = require "moonq.internal.tracing.embedded"
 
 local work = {}
 
 local IDLE_WAIT, DRAIN_WAIT = 30, 0.1
 
+-- Half of the second that is promised, which leaves the other half for the claims around a wait.
+local ASK_TO_STOP_EVERY = 0.5
+
 ---@class moonq.WorkOptions
 ---@field drain? boolean return once none of its tasks is due or running
 ---@field queues? string[] all by default
 ---@field lease? moonq.Duration by default, the longest of the handlers' timeouts
+---@field should_stop? fun(): boolean? asked between tasks, and at least once a second while idle
 
 ---@type moonq.Kind
 work.LEASE = {
@@ -30,6 +36,7 @@ local OPTIONS = options.set {
   { name = "drain", kind = options.boolean },
   { name = "queues", kind = options.list_of(options.name) },
   { name = "lease", kind = work.LEASE },
+  { name = "should_stop", kind = options.callback },
 }
 
 --- Runs one claimed task and writes its outcome.
@@ -45,12 +52,18 @@ function work.attempt(driver, claim, handler)
     progress = function(_, fraction, user_message)
       driver:progress(claim, fraction, user_message)
     end,
+    emit = function(_, json)
+      driver:emit(claim, json)
+    end,
+    flush = function()
+      driver:flush { claim }
+    end,
     heartbeat = function()
       driver:renew(claim)
     end,
   })
   local backoff = run:backoff()
-  persist.outcome(driver, claim, run:step() --[[@as moonq.Outcome]], backoff)
+  persist.outcome(driver, claim, traced.step(run), backoff)
 end
 
 --- Runs a claimed task, with others of its type if its handler takes batches.
@@ -65,9 +78,7 @@ function work.serve(driver, claim, handler, wanted, waits)
     work.attempt(driver, claim, handler)
     return { claim }
   end
-  local claims = batches.fill(driver, claim, handler, wanted, waits)
-  batches.run(driver, claims, handler)
-  return claims
+  return batches.serve(driver, claim, handler, wanted, waits)
 end
 
 ---@param given table<string, moonq.Handler|moonq.Run>|string
@@ -94,7 +105,8 @@ function work.wanted(by_type, settings)
     table.insert(wanted.attempts, handler.max_attempts)
     longest = math.max(longest, handler.timeout)
   end
-  wanted.lease, wanted.wait = settings.lease or longest, settings.drain and 0 or IDLE_WAIT
+  local idle_wait = settings.should_stop and ASK_TO_STOP_EVERY or IDLE_WAIT
+  wanted.lease, wanted.wait = settings.lease or longest, settings.drain and 0 or idle_wait
   return wanted
 end
 
@@ -107,12 +119,23 @@ function work.run(driver, given, settings)
   local by_type, attempts = work.handlers(given), 0
   local wanted = work.wanted(by_type, settings)
   driver:check()
+  local _ <close> = traced.FLUSH
   local _ <close> = driver:declare(declarations.encode(by_type), wanted.lease)
+  local _ <close> = interrupts.guard(driver)
+  -- It asks before every try, so that a worker also stops while the database is away.
+  local function claim_unless_stopped()
+    local stops = settings.should_stop and settings.should_stop()
+    return not stops and driver:wait_and_take(wanted)
+  end
   while true do
-    local claim = persist.call(driver, driver.wait_and_take, wanted)[1]
-    if claim then
-      local handler = by_type[claim.task.type]
-      attempts = attempts + #work.serve(driver, claim, handler, wanted, not settings.drain)
+    local claims = persist.call(driver, claim_unless_stopped)
+    if not claims then
+      return attempts
+    elseif claims[1] then
+      local handler = by_type[claims[1].task.type]
+      local served =
+        interrupts.defer(work.serve, driver, claims[1], handler, wanted, not settings.drain)
+      attempts = attempts + #served
     elseif settings.drain then
       persist.call(driver, driver.request, "check_drained")
       if driver.core:status().is_drained then

@@ -44,6 +44,12 @@ function diary.start(task)
   return linger, finish
 end
 
+-- Notes which claim a task runs under, since that is the moment at which a rate counted it.
+function diary.note_claim(task)
+  local token = rawget(task, "_token") or task._attempt.token
+  diary.note { event = "given", task = task.id, payload = { token = token } }
+end
+
 -- Makes a handler whose runs are noted.
 function diary.handler(handler)
   local body = handler.run

@@ -1,1 +1,3 @@
-return require("_diary").handler { limits = { { rate = "3/50ms" } } }
+local diary = require "_diary"
+
+return diary.handler { limits = { { rate = "3/50ms" } }, run = diary.note_claim }

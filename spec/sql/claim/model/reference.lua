@@ -2,8 +2,8 @@
 -- queue, and judges each claim.
 --
 -- Its time is in minutes. A task is a table of `n` (its place in the order of enqueueing), `type`,
--- `queue`, `priority`, `run_at`, `limit_key` and `status`. A limit is what `q:set_limit` takes,
--- with `rate` as a number for each hour.
+-- `queue`, `priority`, `run_at`, `limit_key`, `status` and `is_locked`. A limit is what
+-- `q:set_limit` takes, with `rate` as a number for each hour.
 local reference = {}
 
 local HOUR = 60
@@ -112,6 +112,7 @@ end
 function Model:is_available(task, wanted)
   return task.status == "pending"
     and task.run_at <= self.now
+    and not task.is_locked
     and not self.paused[task.queue]
     and has(wanted.types, task.type)
     and (not wanted.queues or has(wanted.queues, task.queue))
@@ -123,14 +124,14 @@ local function expect(condition, complaint, ...)
   end
 end
 
-function Model:check_taken(wanted, taken)
+function Model:check_taken(wanted, taken, excused)
   expect(#taken <= wanted.count, "the claim took %d tasks", #taken)
   local earlier = {}
   for _, task in ipairs(taken) do
     local name, limit = describe(task), self:full_limit(task, earlier)
     expect(self:is_available(task, wanted) and not has(earlier, task), "%s was not available", name)
-    expect(not limit, "%s exceeds %s", name, limit)
-    for _, other in ipairs(earlier) do
+    expect(not limit or excused.limits, "%s exceeds %s", name, limit)
+    for _, other in ipairs(excused.order and {} or earlier) do
       expect(not self:precedes(task, other), "%s came after %s", name, describe(other))
     end
     table.insert(earlier, task)
@@ -139,7 +140,7 @@ end
 
 -- A task that was left must either come after all that were taken, or have no room even without
 -- those that it comes before.
-function Model:check_left(task, taken)
+function Model:check_left(task, taken, excused)
   local rightful, overtaker = {}, nil
   for _, other in ipairs(taken) do
     if self:precedes(task, other) then
@@ -151,7 +152,7 @@ function Model:check_left(task, taken)
   if not self:full_limit(task, rightful) then
     expect(taken[1], "the claim took nothing, though %s could start", describe(task))
     expect(
-      not overtaker,
+      not overtaker or excused.order,
       "%s was passed over for %s",
       describe(task),
       overtaker and describe(overtaker)
@@ -159,12 +160,26 @@ function Model:check_left(task, taken)
   end
 end
 
--- Raises unless `taken` is a right answer to `q:claim_many(wanted)`; then starts those tasks.
-function Model:claim(wanted, taken)
-  self:check_taken(wanted, taken)
+-- A locked task uses up its lane's room for one round, so other lanes may overtake that lane.
+function Model:has_locked_limited_task()
   for _, task in ipairs(self.tasks) do
+    for _, limit in pairs(task.is_locked and self.limits or {}) do
+      if self:applies(limit, "concurrency", task) or self:applies(limit, "rate", task) then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+-- Raises unless `taken` is a right answer to `q:claim_many(wanted)`; then starts those tasks.
+-- It may be `excused` from the `order`, from the `limits`, or for `leaving` tasks that could start.
+function Model:claim(wanted, taken, excused)
+  excused = excused or { order = self:has_locked_limited_task() }
+  self:check_taken(wanted, taken, excused)
+  for _, task in ipairs(excused.leaving and {} or self.tasks) do
     if self:is_available(task, wanted) and not has(taken, task) then
-      self:check_left(task, taken)
+      self:check_left(task, taken, excused)
     end
   end
   for _, task in ipairs(taken) do

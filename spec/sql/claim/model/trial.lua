@@ -3,6 +3,8 @@
 --   local t = trial.new(seed)
 --   t:enqueue(), t:claim(), t:finish(), ...   -- each is a step
 --   t:run(function() ... end)                 -- adds the seed and the steps to any error
+local bare_worker = require "spec.sql.claim.model.bare_worker"
+local damage = require "spec.sql.claim.model.damage"
 local database = require "spec.support.database"
 local host = require "spec.support.host"
 local json = require "moonq.json"
@@ -12,6 +14,7 @@ local shift = require "spec.support.shift"
 local trial = {
   TYPES = { "feed", "walk", "wash" },
   QUEUES = { "north", "south" },
+  MANY_QUEUES = { "north", "south", "east", "west", "up", "down", "in", "out" },
   TENANTS = { "a", "b", "c", "d" },
 }
 
@@ -43,10 +46,15 @@ end
 function trial.new(seed)
   local db = database.create()
   local self = { seed = seed, model = reference.new(), steps = {}, claims = {} }
-  self.q, self.late = host.connect(db), host.connect(db)
+  self.queues = trial.QUEUES
+  self.q, self.late, self.locker = host.connect(db), host.connect(db), host.connect(db)
+  self.bare = bare_worker.new(db)
   self.workers = { host.connect(db), host.connect(db) }
   self.q:query("set lock_timeout = '10s'")
   math.randomseed(seed)
+  for _, q in ipairs { self.bare.q, table.unpack(self.workers) } do
+    q:query("select setseed($1)", math.random())
+  end
   return setmetatable(self, Trial)
 end
 
@@ -72,21 +80,21 @@ function Trial:run(body)
   end
 end
 
--- A random task with one of these statuses, or nil.
+-- A random task with one of these statuses that isn't locked, or nil.
 function Trial:any(...)
   local found = {}
   for _, status in ipairs { ... } do
     for _, task in ipairs(self.model.tasks) do
-      table.insert(found, task.status == status and task or nil)
+      table.insert(found, task.status == status and not task.is_locked and task or nil)
     end
   end
   return found[1] and pick(found)
 end
 
-local function random_task()
+function Trial:random_task()
   return {
     type = pick(trial.TYPES),
-    queue = pick(trial.QUEUES),
+    queue = pick(self.queues),
     priority = maybe(0.3, math.random(-1, 2)) or 0,
     limit_key = maybe(0.8, pick(trial.TENANTS)),
     max_attempts = maybe(0.2, math.random(2)),
@@ -117,10 +125,10 @@ function Trial:insert(q, tasks, status)
 end
 
 -- Often they are of one tenant and type, as in a backlog.
-local function random_tasks()
-  local tasks, model = {}, maybe(0.4, random_task())
+function Trial:random_tasks()
+  local tasks, model = {}, maybe(0.4, self:random_task())
   for i = 1, math.random(8) do
-    tasks[i] = random_task()
+    tasks[i] = self:random_task()
     if model then
       tasks[i].type, tasks[i].limit_key = model.type, model.limit_key
     end
@@ -129,7 +137,83 @@ local function random_tasks()
 end
 
 function Trial:enqueue()
-  self:insert(self.q, random_tasks(), "pending")
+  self:insert(self.q, self:random_tasks(), "pending")
+end
+
+-- One tenant's tasks in every queue, which is what makes a fold.
+function Trial:enqueue_widely()
+  local tasks, tenant, priority = {}, pick { "a", "a", "b" }, maybe(0.2, 1) or 0
+  for i = 1, 2 * #self.queues do
+    tasks[i] = self:random_task()
+    tasks[i].type, tasks[i].limit_key, tasks[i].priority = "feed", tenant, priority
+  end
+  self:insert(self.q, tasks, "pending")
+end
+
+-- A worker keeps up with tasks that come one at a time, which is when claims take the short way.
+function Trial:trickle()
+  local wanted = { types = trial.TYPES, count = pick { 1, 3, 20 }, worker = math.random(3) }
+  for _ = 1, 4 do
+    for _ = 1, math.random(2) do
+      self:insert(self.q, { self:random_task() }, "pending")
+    end
+    self:claim(wanted)
+  end
+end
+
+-- An UPDATE gives a pending task another time or priority.
+function Trial:move()
+  local task, delay = self:any("pending"), pick { -DELAY, 0, DELAY }
+  if task then
+    task.priority = maybe(0.3, math.random(-1, 2)) or task.priority
+    self:note("move #%d to priority %d, in %d minutes", task.n, task.priority, delay)
+    task.run_at = self.model.now + delay
+    self.q:query(
+      "update moonq.tasks set priority = $2, run_at = now() + $3 * interval '1 min' where id = $1",
+      task.id,
+      task.priority,
+      delay
+    )
+  end
+end
+
+-- Runs one of the workers' chores.
+function Trial:chore(name)
+  self.q:query("begin isolation level read committed")
+  local done = self.q:query("select problem from moonq._chore($1, 0, 0, now(), 9999, null)", name)
+  self.q:query("commit")
+  assert(not done[1].problem, done[1].problem)
+end
+
+function Trial:unlock()
+  if self.has_locks then
+    self:note("unlock")
+    self.locker:query("commit")
+    self.has_locks = false
+    for _, task in ipairs(self.model.tasks) do
+      task.is_locked = nil
+    end
+    self:chore("unlocking")
+  end
+end
+
+-- Lets go the tasks that it locked last time, or else locks some and keeps them locked.
+function Trial:lock()
+  if self.has_locks then
+    return self:unlock()
+  end
+  local share, numbers = pick { 0.2, 0.5, 1 }, {}
+  for _, task in ipairs(self.model.tasks) do
+    task.is_locked = task.status == "pending" and maybe(share, true) or nil
+    table.insert(numbers, task.is_locked and task.n)
+  end
+  self:note("lock %s", table.concat(numbers, " "))
+  self.has_locks = true
+  self.locker:query("begin")
+  self.locker:query(
+    "select from moonq.tasks where payload::text = any (string_to_array($1, ' ')) for update",
+    table.concat(numbers, " ")
+  )
 end
 
 function Trial:commit_late()
@@ -148,36 +232,117 @@ function Trial:enqueue_slowly()
     return self:commit_late()
   end
   self.late:query("begin")
-  self:insert(self.late, random_tasks(), "uncommitted")
+  self:insert(self.late, self:random_tasks(), "uncommitted")
 end
 
+-- Workers 1 and 2 use the module. Worker 3 is the bare one, and worker 4 is that without a cursor.
 -- Returns the model's tasks, unjudged.
 function Trial:take(wanted)
-  local worker, taken, numbers = math.random(2), {}, {}
-  local q, options =
-    self.workers[worker], { types = wanted.types, queues = wanted.queues, lease = "30d" }
-  options.count = wanted.count > 1 and wanted.count or nil
-  for i, claim in ipairs(options.count and q:claim_many(options) or { (q:claim(options)) }) do
-    taken[i], numbers[i] = self.model.tasks[claim.payload], claim.payload
-    self.claims[taken[i]] = claim
+  local worker, numbers, claims = wanted.worker or math.random(3), {}, {}
+  if worker <= 2 then
+    local options = { types = wanted.types, queues = wanted.queues, lease = "30d" }
+    local q = self.workers[worker]
+    options.count = wanted.count > 1 and wanted.count or nil
+    claims = options.count and q:claim_many(options) or { (q:claim(options)) }
+    for i, claim in ipairs(claims) do
+      numbers[i] = claim.payload
+    end
+  else
+    self.bare.cursor = worker == 3 and self.bare.cursor or nil
+    numbers = self.bare:begin_claim(wanted)
+    if not wanted.stays_open then
+      self.bare:commit()
+    end
   end
   self:note("worker %d claims %s: %s", worker, json.encode(wanted), table.concat(numbers, " "))
+
+  local taken = {}
+  for i, n in ipairs(numbers) do
+    taken[i] = self.model.tasks[n]
+    self.claims[taken[i]] = claims[i]
+  end
   return taken
 end
 
-function Trial:claim(wanted)
-  wanted = wanted
-    or {
-      types = maybe(0.3, { pick(trial.TYPES) }) or trial.TYPES,
-      queues = maybe(0.2, { pick(trial.QUEUES) }),
-      count = pick { 1, 1, 2, 3, 5, 20 },
-    }
+function Trial:random_wish()
+  return {
+    types = maybe(0.3, { pick(trial.TYPES) }) or trial.TYPES,
+    queues = maybe(0.2, { pick(self.queues) }),
+    count = pick { 1, 1, 2, 3, 5, 20 },
+  }
+end
+
+function Trial:claim(wanted, excused)
+  wanted = wanted or self:random_wish()
   local taken = self:take(wanted)
-  self.model:claim(wanted, taken)
+  self.model:claim(wanted, taken, excused or self.excused)
   return taken
 end
 
+function Trial:claim_all()
+  repeat
+  until not self:claim({ types = trial.TYPES, count = 50 })[1]
+end
+
+-- A limit changes while a claim is open. Another claim must count the tasks of that one, though it
+-- can't see them. It need not keep the order, since the open claim has locked some turns.
+function Trial:limit_under_way()
+  local open, other = self:random_wish(), self:random_wish()
+  open.worker, open.stays_open, other.worker = 3, true, math.random(2)
+  local task = self:claim(open)[1]
+  self:limit(task and maybe(0.8, { type = task.type }))
+  if not self.bare:holds_limits_lock() then
+    self:claim(other, { order = true, leaving = true })
+  end
+  self:note("worker 3 commits")
+  self.bare:commit()
+  -- A bucket that had to wait for the open claim opens again in a moment.
+  self.q:query [[
+    select pg_sleep_until(max(run_at)) from moonq._turns
+    where kind = 'reminder' and list = 'later' and run_at < now() + '1 s']]
+end
+
+function Trial:heal()
+  self:note("healing")
+  self.q:query("delete from moonq._healing")
+  self:chore("healing")
+end
+
+-- Spoils some hints. Until they are healed, a claim must only take nothing that isn't to be had.
+-- Then every task must be found again. A spoilt hint that hides none may still upset the order.
+function Trial:damage()
+  self.excused = { order = true }
+  self:commit_late()
+  self:unlock()
+  self:enqueue_widely()
+  self:enqueue()
+  self:claim()
+  self.q:query("select setseed($1)", math.random())
+  for _ = 1, math.random(3) do
+    local sql = pick(damage.TO_TABLES)
+    self:note("%s", sql)
+    self.q:query(sql)
+  end
+  local fields = pick(damage.TO_CURSORS)
+  self:note("worker 3's cursor gets %s", fields)
+  self.bare:spoil_cursor(fields)
+  if maybe(0.5, true) then
+    self:claim(nil, { order = true, leaving = true, limits = true })
+  end
+
+  self:heal()
+  self:chore("unlocking")
+  -- Cursors run out. Those that the module keeps are dropped when the table is rewritten.
+  self.bare:spoil_cursor('{"made_at": "2000-01-01"}')
+  self.q:query("vacuum full moonq._turns")
+  self:claim_all()
+end
+
+-- The bare worker reports no outcomes, so its tasks are cancelled.
 function Trial:complete(task)
+  if not self.claims[task] then
+    return self:cancel(task)
+  end
   self:note("complete #%d", task.n)
   self.claims[task]:complete()
   task.status = "done"
@@ -198,7 +363,7 @@ end
 function Trial:finish()
   for _ = 1, math.random(6) do
     local task, how = self:any("running"), pick { "complete", "complete", "retry", "snooze" }
-    if task and how == "complete" then
+    if task and (how == "complete" or not self.claims[task]) then
       self:complete(task)
     elseif task then
       self:put_off(task, how)
@@ -206,8 +371,9 @@ function Trial:finish()
   end
 end
 
-function Trial:cancel()
-  local task, deletes = self:any(pick { "pending", "running" }), maybe(0.3, true)
+function Trial:cancel(task)
+  task = task or self:any(pick { "pending", "running" })
+  local deletes = maybe(0.3, true)
   if task then
     self:note("%s #%d", deletes and "delete" or "cancel", task.n)
     self.q:query(
@@ -234,10 +400,11 @@ function Trial:set_paused(queue, is_paused)
 end
 
 function Trial:pause()
-  self:set_paused(pick(trial.QUEUES), math.random() < 0.3)
+  self:set_paused(pick(self.queues), math.random() < 0.3)
 end
 
 function Trial:let_time_pass()
+  self:unlock()
   self:commit_late()
   self:note("%d minutes pass", LEAP)
   shift(self.q, LEAP .. " minutes")
@@ -260,8 +427,8 @@ function Trial:set_limit(limit)
 end
 
 -- Rates are set only before any start, since it isn't promised which earlier starts they count.
-function Trial:limit()
-  local limit = maybe(0.5, { type = pick(trial.TYPES) }) or { queue = pick(trial.QUEUES) }
+function Trial:limit(limit)
+  limit = limit or maybe(0.5, { type = pick(trial.TYPES) }) or { queue = pick(self.queues) }
   limit.per_key = self.has_per_key_limits and math.random() < 0.7 or false
   limit.limit_key = limit.per_key and maybe(0.4, pick(trial.TENANTS)) or nil
   local most = limit.per_key and 3 or 8
@@ -309,7 +476,7 @@ end
 function Trial:drain()
   self:let_time_pass()
   self:let_time_pass()
-  for _, queue in ipairs(trial.QUEUES) do
+  for _, queue in ipairs(self.queues) do
     self:set_paused(queue, false)
   end
   local names = {}
@@ -322,8 +489,7 @@ function Trial:drain()
     limit.concurrency, limit.rate = nil, nil
     self:set_limit(limit)
   end
-  repeat
-  until not self:claim({ types = trial.TYPES, count = 50 })[1]
+  self:claim_all()
   assert(not self:any("pending"), "the model still has a pending task")
 end
 

@@ -3,9 +3,12 @@ local codec = require "moonq.internal.util.codec"
 local describe = require "moonq.internal.util.describe"
 local errors = require "moonq.internal.util.errors"
 local kinds = require "moonq.internal.util.kinds"
+local methods = require "moonq.internal.util.methods"
 local options = require "moonq.internal.util.options"
+local output = require "moonq.internal.handler.output"
 local queue = require "moonq.internal.queue"
 local single = require "moonq.internal.handler.task"
+local snoozing = require "moonq.internal.util.snoozing"
 
 local value = options.value
 
@@ -78,6 +81,16 @@ function Task:progress(fraction, user_message)
   end
 end
 
+--- Appends a value to this task's output.
+---@param data any up to 64 kB as JSON
+function Task:emit(data)
+  local attempt, json = running(self), output.encode(data)
+  if self._has_outcome then
+    errors.raise("invalid", "emit: task %s has been given its outcome already", self.id)
+  end
+  output.emit(attempt, json, self._place)
+end
+
 --- Renews the lease of the whole batch under `q:work`. The host does that by itself.
 function Task:heartbeat()
   local attempt = running(self)
@@ -125,11 +138,13 @@ end
 
 --- Runs this task again later, at no cost in attempts.
 ---@param duration moonq.Duration
-function Task:snooze(duration)
+---@param given? moonq.SnoozeOptions
+function Task:snooze(duration, given)
   running(self)
-  local delay = value("snooze", "the duration", options.duration, duration)
-  settle(self, { verdict = "snooze", delay = delay })
+  settle(self, snoozing(duration, given))
 end
+
+methods.refuse_surplus(Task)
 
 ---@param task moonq.BatchTask
 ---@return moonq.Queue

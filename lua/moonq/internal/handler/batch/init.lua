@@ -11,6 +11,7 @@ local connection = require "moonq.internal.db.connection"
 local describe = require "moonq.internal.util.describe"
 local errors = require "moonq.internal.util.errors"
 local given = require "moonq.internal.handler.batch.given"
+local output = require "moonq.internal.handler.output"
 
 local batch = {}
 
@@ -22,7 +23,7 @@ local DONE, AGAIN, RELEASE = { verdict = "done" }, { verdict = "snooze" }, { ver
 local Batch = setmetatable({}, { __index = attempt.Attempt })
 Batch.__index = Batch
 
----@param tasks moonq.BatchTask[] as claimed, each with its `_token`
+---@param tasks { [integer]: moonq.BatchTask, is_rerun?: boolean } each with its `_token`
 ---@param handler moonq.CheckedHandler
 ---@param keeper moonq.Keeper
 ---@return moonq.BatchAttempt
@@ -30,6 +31,7 @@ function batch.new(tasks, handler, keeper)
   local list = { type = tasks[1].type }
   local self = attempt.new(list --[[@as any]], 0, handler, keeper) --[[@as moonq.BatchAttempt]]
   self.tasks = tasks
+  self.unflushed = self.tasks.is_rerun and 0 or nil -- the last run may have left some
   setmetatable(list, given.Batch)
   return setmetatable(self, Batch)
 end
@@ -159,6 +161,7 @@ end
 ---@param self moonq.BatchAttempt
 ---@return moonq.Outcome
 local function commit(self)
+  output.flush(self)
   local tasks = remaining(self)
   local ids, tokens = as_arrays(tasks)
   local statement = connection.statement(

@@ -3,13 +3,14 @@ local codec = require "moonq.internal.util.codec"
 local enqueue = require "moonq.internal.producer.enqueue"
 local errors = require "moonq.internal.util.errors"
 local history = require "moonq.internal.handler.durable.history"
+local linger = require "moonq.internal.handler.durable.linger"
 local options = require "moonq.internal.util.options"
 local position = require "moonq.internal.util.position"
 
 local children = {}
 
 local SPAWN = "select moonq._spawn($1, $2, $3, $4, $5, $6, $7, $8, $9) as ids"
-local AWAIT = "select * from moonq._await($1, $2, $3, $4)"
+local AWAIT = "select * from moonq._await($1, $2, $3, $4, $5)"
 
 -- One statement carries them all, and has to fit in jsonb and end within its deadline.
 local MOST_CHILDREN, MOST_MEGABYTES = 100000, 32
@@ -25,6 +26,7 @@ local function send(past, kind, name, tasks)
     types[i], payloads[i], settings[i] = task.type, task.payload, task.options or "{}"
     keys[#keys + 1], one_by_one = task.key, one_by_one or task.one_by_one or false
   end
+  past.has_spawned = true
   return past:write(
     SPAWN,
     name,
@@ -45,10 +47,10 @@ end
 ---@return string id
 function children.spawn(attempt, name, type, payload, settings)
   local past = history.of(attempt, "spawn")
-  local stored = past.steps[name]
+  local is_stored = past:has(options.value("spawn", "the name", options.name, name))
   local meta = attempt.task._meta
-  local tasks = stored and {} or { (enqueue.check("spawn", type, payload, settings, meta)) }
-  past:recall("spawn", name)
+  local tasks = is_stored and {} or { (enqueue.check("spawn", type, payload, settings, meta)) }
+  local stored = past:recall("spawn", name)
   local json = stored and stored.value or send(past, "spawn", name, tasks)
   return json:sub(2, -2)
 end
@@ -76,31 +78,46 @@ end
 ---@return string[] ids
 function children.spawn_many(attempt, name, items)
   local past = history.of(attempt, "spawn_many")
-  local stored = past.steps[name]
-  local tasks = not stored and check_many(attempt, items) or {}
-  past:recall("spawn_many", name)
+  local is_stored = past:has(options.value("spawn_many", "the name", options.name, name))
+  local tasks = is_stored and {} or check_many(attempt, items)
+  local stored = past:recall("spawn_many", name)
   return codec.decode(stored and stored.value or send(past, "spawn_many", name, tasks))
 end
 
+--- The tasks whose result this attempt doesn't have yet, each once, and the names of their steps.
+---
 --- A task that has failed may be retried and awaited again, so each such await is a step with its
 --- number. Those inside a step are numbered apart, because a replay skips them.
 ---@param past moonq.History
----@param id string
+---@param ids string[]
 ---@param scope string
----@return string
-local function next_await(past, id, scope)
-  return id .. " (await " .. past:count(id .. scope) .. scope .. ")"
+---@return string[] ids
+---@return string[] names
+local function name_awaits(past, ids, scope)
+  local open, names, is_named = {}, {}, {}
+  for _, id in ipairs(ids) do
+    if not past.results[id .. scope] and not is_named[id] then
+      is_named[id], open[#open + 1] = true, id
+      names[#open] = id .. " (await " .. past:count(id .. scope) .. scope .. ")"
+    end
+  end
+  return open, names
 end
 
 --- Asks for the answers that are not stored yet, and suspends the task unless it gets them all.
 ---@param past moonq.History
+---@param where string
 ---@param ids string[]
 ---@param names string[]
----@param answers table<string, table> by id
-local function ask(past, ids, names, answers)
-  local rows = past:write(AWAIT, ids, names)
-  if #rows < #ids then
-    past.attempt:leave { verdict = "await" }
+---@param timeout? number
+---@param answers table<string, moonq.Awaited> by id
+---@return boolean? timed_out
+local function ask(past, where, ids, names, timeout, answers)
+  local rows = past:write_wait(where, AWAIT, ids, names, timeout)
+  if rows[1] and rows[1].timed_out then
+    return true
+  elseif #rows < #ids then
+    past.attempt:leave { verdict = timeout and "signal" or "await" }
   end
   for _, row in ipairs(rows) do
     answers[row.id] = row
@@ -108,40 +125,49 @@ local function ask(past, ids, names, answers)
 end
 
 ---@param past moonq.History
+---@param where string
 ---@param ids string[]
 ---@param scope string
----@return table<string, moonq.Awaited> answers by id
-local function find_answers(past, ids, scope)
-  local answers, missing, names = {}, nil, nil
-  for _, id in ipairs(ids) do
-    answers[id] = answers[id] or past.results[id .. scope]
-    if not answers[id] then
-      local name = next_await(past, id, scope)
-      local stored = past:meet(name)
-      answers[id] = stored or {}
-      if not stored or stored.unfinished then
-        missing, names = missing or {}, names or {}
-        missing[#missing + 1], names[#names + 1] = id, name
-      end
+---@param timeout? number
+---@return table<string, moonq.Awaited>? answers by id, of those not in `results`; nil at a timeout
+local function find_answers(past, where, ids, scope, timeout)
+  local open, names = name_awaits(past, ids, scope)
+  local answers, missing, missing_names, timed_out = {}, {}, {}, nil
+  for i, id in ipairs(open) do
+    local stored = past:meet(names[i], names[2] and names, names[2] and i)
+    if stored and not stored.unfinished then
+      answers[id], timed_out = stored, timed_out or stored.timed_out
+    else
+      missing[#missing + 1], missing_names[#missing + 1] = id, names[i]
     end
   end
-  if missing and names then
-    ask(past, missing, names, answers)
+  if missing[1] and not timed_out then
+    if past.has_spawned and not timeout then
+      linger(past, missing)
+    end
+    past.has_spawned = false
+    timed_out = ask(past, where, missing, missing_names, timeout, answers)
   end
-  return answers
+  return not timed_out and answers or nil
 end
 
 ---@param attempt moonq.Attempt
 ---@param where string
 ---@param ids string[]
+---@param timeout? moonq.Duration
 ---@return any[]? results
 ---@return string? message
-function children.await(attempt, where, ids)
+function children.await(attempt, where, ids, timeout)
+  local seconds = timeout and options.value(where, "the timeout", options.duration, timeout) or nil
   local past = history.of(attempt, where)
   local scope = past.inside and " in " .. past.inside or ""
-  local answers, results, message = find_answers(past, ids, scope), codec.array(), nil
+  local answers, results, message =
+    find_answers(past, where, ids, scope, seconds), codec.array(), nil
+  if not answers then
+    return nil, "timeout"
+  end
   for i, id in ipairs(ids) do
-    local answer = answers[id]
+    local answer = answers[id] or past.results[id .. scope]
     message = message or answer.error
     past.results[id .. scope] = not answer.error and answer or nil
     results[i] = message and codec.null or codec.decode(answer.value or "null", "result")

@@ -1,10 +1,13 @@
 --- The calls that run once and store what came of it: step, transaction and patched.
 local codec = require "moonq.internal.util.codec"
+local core = require "moonq.core"
 local describe = require "moonq.internal.util.describe"
 local errors = require "moonq.internal.util.errors"
 local history = require "moonq.internal.handler.durable.history"
 local options = require "moonq.internal.util.options"
+local output = require "moonq.internal.handler.output"
 local position = require "moonq.internal.util.position"
+local spans = require "moonq.internal.tracing.spans"
 local units = require "moonq.internal.util.units"
 
 local steps = {}
@@ -77,6 +80,20 @@ local function try(call, action, ...)
   return nil, describe.value(value)
 end
 
+--- A host can commit a step together with those of other tasks, if all that it takes is a new row.
+---@param call moonq.StepCall
+---@param json? string
+---@return boolean is_saved
+local function save_through_host(call, json)
+  local attempt = call.history.attempt
+  local is_plain = call.kind == "step" and not call.undo and not call.stored
+  if not (attempt.keeper.save_step and is_plain) or attempt.outcome then
+    return false
+  end
+  output.flush(attempt)
+  return not attempt:database():is_open() and attempt.keeper.save_step(attempt, call.name, json)
+end
+
 --- Stores a value, unless it stands for a failure.
 ---@param call moonq.StepCall
 ---@param value any
@@ -89,8 +106,37 @@ local function save(call, value, message)
   end
   local kind, name, undo = call.kind, call.name, call.undo
   local json = value ~= nil and codec.encode(value, ('%s "%s": value'):format(kind, name)) or nil
-  call.history:write(SAVE, name, kind, json, undo, undo and call.history:key(name))
+  if not save_through_host(call, json) then
+    call.history:write(SAVE, name, kind, json, undo, undo and call.history:key(name))
+  end
   return json
+end
+
+--- Whether a value could never be stored, as opposed to the database being away.
+---@param problem any
+---@return boolean
+local function is_unstorable(problem)
+  if not errors.is(problem) then
+    return false
+  end
+  return problem.code == "invalid"
+    or problem.code == "sql" and core.error_kind(problem.sqlstate) == "refusal"
+end
+
+--- As `save`. A value that can't be stored counts against the step's own attempts, if it has any.
+---@param call moonq.StepCall
+---@param ... any what its function returned
+---@return string? json
+---@return any message
+local function try_to_save(call, ...)
+  if not call.max_attempts then
+    return save(call, ...)
+  end
+  local ok, json, message = pcall(save, call, ...)
+  if ok then
+    return json, message
+  end
+  return nil, is_unstorable(json) and json or error(json, 0)
 end
 
 --- The undo is recorded first, since a crash can come between a step's effect and its record.
@@ -109,7 +155,7 @@ local function run_step(call)
       past.inside = outer
     end,
   })
-  return save(call, try(call, call.body, key))
+  return try_to_save(call, try(call, call.body, key))
 end
 
 ---@param call moonq.StepCall
@@ -169,6 +215,7 @@ end
 ---@return fun(attempt: moonq.Attempt, name: string, body: function, given?: table): any, string?
 local function durable(kind, run)
   return function(attempt, name, body, given)
+    options.value(kind, "the name", options.name, name)
     options.value(kind, "the second argument", options.callback, body)
     local call = given ~= nil and check_options(position.of_call(kind, body), given) or {}
     local past = history.of(attempt, kind)
@@ -179,7 +226,11 @@ local function durable(kind, run)
       attempt:leave { verdict = "snooze", delay = stored.backoff }
     end
     call.kind, call.name, call.body, call.history, call.stored = kind, name, body, past, stored
+    local span <close> = spans.step(attempt, kind, name)
     local json, message = run(call)
+    if span then
+      span:finish(message ~= nil and "error" or nil, message)
+    end
     if message ~= nil then
       message = describe.value(message)
       fail(call, message)
@@ -198,14 +249,15 @@ function steps.patched(attempt, name)
   local where = position.of_call("patched", attempt.handler.run)
   name = options.value(where, "the name", options.name, name) .. " (patch)"
   local past = history.of(attempt, "patched")
-  local stored = past:meet(name)
-  if not stored then
-    stored =
-      { name = name, kind = "patch", value = tostring(not past:is_replaying()), last_write = 0 }
-    past:write(SAVE, name, stored.kind, stored.value, nil, nil)
-    past.steps[name] = stored
+  if past.patches[name] == nil then
+    local stored = past:meet(name)
+    local json = stored and stored.value or tostring(not past:is_behind())
+    if not stored then
+      past:write(SAVE, name, "patch", json, nil, nil)
+    end
+    past.patches[name] = json == "true"
   end
-  return stored.value == "true"
+  return past.patches[name]
 end
 
 return steps

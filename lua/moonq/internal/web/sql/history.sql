@@ -4,11 +4,8 @@ with finished as (
     count(*) filter (where status = 'error') as error,
     avg(wait) as mean_wait, max(wait) as longest_wait
   from (
-    select floor(date_part('epoch', finished_at) / $2)::bigint as slot, status,
-      case when status = 'done' and started_at is not null then greatest(
-        date_part('epoch', started_at) - date_part('epoch', greatest(run_at, created_at)), 0
-      ) end as wait
-    from moonq.tasks
+    select floor(date_part('epoch', finished_at) / $2)::bigint as slot, status, wait
+    from moonq._timings
     where status in ('done', 'error')
       and finished_at between now() - make_interval(secs => $1) and now()
     offset 0

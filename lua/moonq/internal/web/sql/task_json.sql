@@ -14,10 +14,16 @@ select to_json(task)::text as json from (
       select to_json(shown) from (select * from moonq.steps where task_id = t.id limit 1000) s,
         lateral (
           select name, kind, value, error, attempts, max_attempts, signal, undo, undo_id,
-            undo_status, {created_at}, {wake_at}, {finished_at}
+            undo_status, signals, awaited, timed_out, {created_at}, {wake_at}, {finished_at}
         ) shown
       order by s.created_at
     ) as steps,
+    array(
+      select to_json(shown)
+      from (select * from moonq._signals where task_id = t.id order by seq limit 1000) g,
+        lateral (select name, value, {sent_at}) shown
+      order by g.seq
+    ) as unread_signals,
     array(
       select to_json(c)
       from (select id, type, status from moonq.tasks where parent_id = t.id limit 1000) c

@@ -4,4 +4,4 @@ select id, status, type, queue, attempt, progress, _wait as wait, left(error, 30
   case when pg_column_size(payload) < 65536 then left(payload::text, 300) end as payload,
   date_part('epoch', case status when 'pending' then run_at when 'running' then started_at
     when 'waiting' then created_at else finished_at end) as at
-from moonq.tasks where id = any ($1::uuid[]) order by id desc
+from moonq.tasks where id = any ($1::uuid[]) order by array_position($1::uuid[], id)

@@ -22,6 +22,9 @@ async function keepLooking() {
   while (searchedIn(document) && rowsOf(document).length < PAGE) {
     const page = await keepTrying(document.querySelector("[rel=next]").href);
     if (!page.getElementById("results")) return;
+    // Its rows go on this page, so the ways back stay this page's.
+    for (const link of page.querySelectorAll("[data-back]")) link.remove();
+    page.querySelector(".pager").prepend(...document.querySelectorAll("[data-back]"));
     if (searchedIn(page)) {
       searchedIn(page).textContent = (countOf(document) + countOf(page)).toLocaleString("en");
     }
@@ -37,7 +40,7 @@ async function keepLooking() {
   }
 }
 
-// A step whose answer was lost is safe to send again.
+// The action is stored, so a step whose answer was lost is safe to send again.
 async function keepActing() {
   for (let form; (form = document.getElementById("continue")); ) {
     form.querySelector("button").hidden = true;
@@ -46,7 +49,6 @@ async function keepActing() {
     const progress = page.getElementById("progress");
     if (!progress) return document.querySelector("main").replaceWith(page.querySelector("main"));
     document.getElementById("progress").replaceWith(progress);
-    form.action = page.getElementById("continue").action;
   }
 }
 

@@ -3,6 +3,7 @@ import { load, pause, sign } from "./common.js";
 
 const REFRESH_MS = 2000;
 const SLOW_MS = 4000;
+const NOTICE_MS = 15000;
 const AIMING_MS = 800;
 const CONTROLS = "a, button, input, summary";
 
@@ -90,7 +91,8 @@ function show(page) {
   if (isPressing || !getSelection().isCollapsed) return "while text is selected";
   if (focused && !controlWith(focused, page)) return "while a link or button has the focus";
   const notice = main.querySelector("[role=status]");
-  if (notice) fresh.prepend(notice.cloneNode(true));
+  // What a button did is news for a moment. Later the page may well say otherwise.
+  if (notice && performance.now() < NOTICE_MS) fresh.prepend(notice.cloneNode(true));
   const before = main.cloneNode(true);
   patchNotingMoves(main, fresh);
   const wouldMiss = aimed && pointedAt() !== aimed && (pointedAt() || controlWith(aimed, document));
@@ -111,7 +113,10 @@ async function refresh() {
   clearTimeout(slow);
   const reason = page && show(page);
   sign("offline", !page);
-  sign("held", Boolean(reason), reason);
+  // An outage must show even while the page is held.
+  const hidesOutage = Boolean(reason) && page.response.status >= 500;
+  sign("outage", hidesOutage, page?.querySelector("h1")?.textContent);
+  sign("held", Boolean(reason) && !hidesOutage, reason);
 }
 
 // The note of what a button did is not for a reload to show again.

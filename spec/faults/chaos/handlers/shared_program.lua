@@ -1,0 +1,1 @@
+return { cooperative = true, command = { os.getenv("MOONQ_LUA"), "_program.lua" } }

@@ -1,0 +1,1 @@
+insert into moonq._migrations (version, breaking) values (3, true);
