@@ -82,6 +82,10 @@ begin
     more := rounds.more;
   end if;
 
+  if octet_length(records) > 64 * 1024 and cursor.keeps_memory is not true then
+    perform moonq._keep_freed_memory(request.bytes);
+    cursor.keeps_memory := true;
+  end if;
   cursor.last_claim := pg_current_xact_id_if_assigned();
   next_due_in := date_part('epoch', least(cursor.next_due_at, next_review))
     - date_part('epoch', clock_timestamp());
@@ -96,3 +100,12 @@ language sql as $$
   select request.moment
     + greatest(10 * moonq._check_lease(request.worker, request.token), '5 minutes')
 $$;
+
+-- A reply is copied by each function that passes it on. glibc gives the memory of large copies back
+-- to the kernel, and faulting it in again takes a fifth of a drain's claims. But a process that has
+-- once freed a larger block keeps up to twice its size: see M_MMAP_THRESHOLD in mallopt(3).
+create or replace function moonq._keep_freed_memory(bytes bigint) returns void
+language plpgsql as $$
+begin
+  perform repeat(repeat(' ', 1024), (bytes / 1024)::integer);
+end $$;

@@ -48,7 +48,8 @@ create type moonq._cursor as (
   later moonq._bookmark,
   next_due_at timestamptz, -- no turn in `later` is due before this
   standings moonq._standing[], -- the most recent first
-  prefetched integer -- by the last claim, beyond its slots
+  prefetched integer, -- by the last claim, beyond its slots
+  keeps_memory boolean -- see _keep_freed_memory
 );
 
 -- What a claim answers: see _take. core/queue/claim.c reads it.
