@@ -767,7 +767,8 @@ create type moonq._cursor as (
   later moonq._bookmark,
   next_due_at timestamp with time zone,
   standings moonq._standing[],
-  prefetched integer
+  prefetched integer,
+  keeps_memory boolean
 );
 
 create type moonq._enqueue_call as (
