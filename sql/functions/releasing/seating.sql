@@ -24,13 +24,16 @@ language sql volatile as $$ select greatest(clock_timestamp(), earlier + '1 micr
 
 -- Finds the next task in each of these lines, which have no holder, and saves it as the line's
 -- front. Starting a statement costs as much as several lines do, so there is one for them all.
+--
+-- A front that is a few tasks behind does no harm, and saving it costs more than reading past them.
+-- So among many lines, only one front in eight is saved, and any that has to move back.
 create or replace function moonq._advance_fronts(reviews moonq._reviews[]) returns uuid[]
 language plpgsql as $$
 declare
   waiters uuid[];
 begin
   with next as (
-    select r.key, saved.saved_at, waiter.id, waiter.seq
+    select r.key, saved.saved_at, saved.front_seq, waiter.id, waiter.seq
     from unnest(reviews) r
       left join lateral moonq._saved_line(r.key) saved on true,
       moonq._first_join_since(r.key, saved.seen) unseen,
@@ -39,6 +42,7 @@ begin
     insert into moonq._lines (serial_key, saved_at, front_seq, seen)
     select key, moonq._time_after(saved_at), seq, pg_current_snapshot()
     from next
+    where cardinality(reviews) < 20 or hashint8(seq) % 8 = 0 or seq < front_seq
     on conflict do nothing
   )
   select array(select id from next) into waiters;
