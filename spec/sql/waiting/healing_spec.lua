@@ -220,9 +220,13 @@ describe("a round of healing", function()
         return null;
       end $$;
       create trigger dawdle after insert on moonq._reviews referencing new table as added
-      for each statement execute function public.dawdle()]]
-    q:query("set statement_timeout = '500ms'")
-    heal(48)
+      for each statement execute function public.dawdle();
+      -- Planning runs this, on the timeout's clock but before statement_timestamp().
+      create function public.slow_to_plan(n integer) returns integer immutable
+      language sql as $$ select n from pg_sleep(0.05) $$;
+      update moonq._healing set due_at = now()]]
+    q:query("set statement_timeout = '1s'")
+    q:query("select moonq._heal(public.slow_to_plan($1))", 48)
     q:query("reset statement_timeout")
     assert.is_false(s:value "select moonq._is_healing_due()")
     assert.equal(0, flow.count(q, RELEASED))

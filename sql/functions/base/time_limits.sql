@@ -59,7 +59,10 @@ language sql as $$
 $$;
 
 -- Tells the timeout from a client's request to cancel, which has the same SQLSTATE.
+--
+-- The timeout also counts parsing and planning, which may come before statement_timestamp(). So
+-- half of it is enough here. A request that comes that late only ends the same work early.
 create or replace function moonq._has_timed_out() returns boolean
 language sql as $$
-  select (clock_timestamp() - statement_timestamp() >= moonq._statement_timeout()) is true
+  select (clock_timestamp() - statement_timestamp() >= moonq._statement_timeout() / 2) is true
 $$;
