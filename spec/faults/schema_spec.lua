@@ -1,7 +1,5 @@
 local cli = require "spec.support.cli"
-local process = require "spec.support.process"
 local scene = require "spec.support.scene"
-local scratch = require "spec.support.scratch"
 
 local ECHO = "return { max_attempts = 1, run = function(task) return task.payload end }"
 
@@ -152,12 +150,15 @@ describe("the schema", function()
   end)
 
   it("can be migrated, and its functions replaced, under load", function()
-    local schema = scratch.read(process.BUILD .. "/schema.sql")
+    local VERSION = "select xmin::text from pg_proc where oid = 'moonq._claim'::regproc"
     local worker = s:start { feed = "return function(task) note 'ran' task:snooze(0) end" }
     s:enqueue_series("feed", 100)
     s:await_notes("ran", 200)
     cli.on(s.db).ok "migrate"
-    s.db:psql(("begin; %s commit"):format(schema:match "%$functions%$(.*)%$functions%$"))
+    local before = s:value(VERSION)
+    s.q:query "comment on table moonq._migrations is 'the fingerprint of other functions'"
+    cli.on(s.db).ok "migrate"
+    assert.not_equal(before, s:value(VERSION))
     s:await_notes("ran", #s:notes "ran" + 200)
     worker:signal "TERM"
     assert.equal(0, worker:wait())
