@@ -7,7 +7,9 @@ local scene = require "spec.support.scene"
 local uv = require "luv"
 
 describe("a new task costs no more claims with ten times the idle", function()
-  local TASKS = 30
+  -- A leader that stalls steps down, and every worker may then claim once. So there are many more
+  -- tasks than workers.
+  local TASKS = 100
   local server, s
   local pollers -- workers that use the module, each of which also claims once a second unasked
 
