@@ -106,6 +106,7 @@ create or replace function moonq._still_to_do(
   action moonq._actions, batch uuid[], out ids uuid[], out passed jsonb
 ) language plpgsql as $$
 declare
+  relatives uuid[];
   left_out record;
   grown uuid[];
 begin
@@ -120,8 +121,11 @@ begin
   ids := moonq._matching(batch, action.filter);
   passed := jsonb_build_object('stale', cardinality(batch) - cardinality(ids));
 
+  if action.name = 'delete' then
+    relatives := moonq._relatives(action.name, ids, action.settings);
+  end if;
   for left_out in
-    select * from moonq._exceptions(action.name, ids, action.filter, action.settings)
+    select * from moonq._exceptions(action.name, ids, relatives, action.filter, action.settings)
   loop
     ids := moonq._without(ids, left_out.tasks);
     passed := passed || jsonb_build_object(left_out.reason, cardinality(left_out.tasks));

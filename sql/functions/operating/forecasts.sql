@@ -65,8 +65,11 @@ $$;
 --   needed      a clean-up would take what unfinished work needs or descends from
 --   owes_undo   a delete would lose an undo
 --   asleep      a new run_at would not wake the workflow
-create or replace function moonq._exceptions(action text, ids uuid[], filter jsonb, settings jsonb)
-returns table (reason text, tasks uuid[])
+--
+-- Only a delete needs to give the tasks' `relatives`.
+create or replace function moonq._exceptions(
+  action text, ids uuid[], relatives uuid[], filter jsonb, settings jsonb
+) returns table (reason text, tasks uuid[])
 language plpgsql as $$
 declare
   family uuid[];
@@ -75,7 +78,7 @@ begin
   if action = 'reschedule' and not settings ?| '{queue, priority}' then
     return query select 'asleep', moonq._still_asleep(ids, (settings ->> 'run_at')::timestamptz);
   elsif action = 'delete' then
-    family := ids || moonq._relatives(action, ids, settings);
+    family := ids || relatives;
     if moonq._is_clean_up(action, filter) then
       needed := moonq._in_both(ids, moonq._with_makers(moonq._needed_by_unfinished(family)));
       return query select 'needed', needed;
@@ -192,6 +195,7 @@ declare
   listed record;
   undos uuid[] := '{}';
   left_out record;
+  has_left_out boolean := false;
   passed jsonb := '{}';
   reasons jsonb := '{}';
   changed uuid[];
@@ -201,9 +205,11 @@ begin
     undos := moonq._undos_among(listed.ids, listed.children);
   end if;
   ids := moonq._without(listed.ids, undos);
+  relatives := moonq._relatives(action, ids, settings);
 
-  for left_out in select * from moonq._exceptions(action, ids, filter, settings) loop
+  for left_out in select * from moonq._exceptions(action, ids, relatives, filter, settings) loop
     ids := moonq._without(ids, left_out.tasks);
+    has_left_out := has_left_out or left_out.tasks <> '{}';
     passed := passed || jsonb_build_object(left_out.reason, cardinality(left_out.tasks));
     if filter ? 'id' and left_out.tasks <> '{}' then
       reasons := reasons
@@ -211,7 +217,9 @@ begin
     end if;
   end loop;
 
-  relatives := moonq._relatives(action, ids, settings);
+  if has_left_out then
+    relatives := moonq._relatives(action, ids, settings);
+  end if;
   changed := moonq._without(ids, relatives) || relatives;
   forecast := jsonb_build_object(
     'matching', cardinality(ids),
