@@ -331,7 +331,7 @@ return {
   {
     name = "dashboard",
     title = "every page and filter, with 2,000,000 tasks stored",
-    { "moonq", dashboard, once = true },
+    { "moonq", dashboard, once = true, alone = true },
     targets = { { "slowest_ms", most = 200 }, { "slowest_search_ms", most = 2000 } },
   },
   {
