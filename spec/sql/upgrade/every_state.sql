@@ -24,11 +24,15 @@ select moonq._beat(host, 'old:' || host, true, '{plain, flow, limited, paced}', 
 from generate_series(1, 2) host;
 update moonq._workers set expires_at = now() + '1 day';
 
-select moonq._declare('[
+-- A cron expression whose tick is months away, on whatever day the specs run.
+create function pg_temp.yearly() returns text language sql
+return to_char(now() + interval '6 months', '"0 0 1" FMMM "*"');
+
+select moonq._declare(format('[
   {"type": "plain", "topics": ["news"]},
   {"type": "limited", "limits": [{"concurrency": 1, "per_key": true}]},
-  {"type": "nightly", "cron": {"expression": "0 3 1 1 *", "timezone": "UTC"}}
-]');
+  {"type": "nightly", "cron": {"expression": "%s", "timezone": "UTC"}}
+]', pg_temp.yearly())::jsonb);
 
 -- Finished, and between attempts
 select pg_temp.start('plain', 'done', 1);
@@ -91,7 +95,7 @@ select moonq.enqueue('plain', '"unique"', unique_key => 'once');
 select moonq.enqueue('plain', '"debounced"', debounce_key => 'burst', delay => '1 hour');
 select moonq.pause('paused'), moonq.enqueue('plain', '"paused"', queue => 'paused');
 
-select moonq.schedule('yearly', '0 0 1 1 *', 'plain', '"tick"');
+select moonq.schedule('yearly', pg_temp.yearly(), 'plain', '"tick"');
 select moonq.set_retention(done => '400 days', error => '400 days', cancelled => '400 days');
 select moonq._resolve_due();
 update moonq._workers set expires_at = now() - interval '1 s' where id = 2;
