@@ -7,6 +7,11 @@ local scratch = require "spec.support.scratch"
 local SCENES = { "connect", "query", "claim", "transaction", "json", "utilities", "http" }
 local COMPILE = "cc -shared -fPIC $(pkg-config --cflags lua5.4) spec/module/accidents.c -o $0"
 
+-- What malloc keeps for threads, and libcurl for later requests, depends on timing. Either would
+-- look like a leak.
+local PLAIN_MALLOC = "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"
+local HANG_UP = "{ headers = { connection = 'close' } }"
+
 describe("the binding", function()
   local t, library = module.fixture(), nil
 
@@ -17,8 +22,8 @@ describe("the binding", function()
 
   for _, scene in ipairs(SCENES) do
     it("neither leaks nor crashes wherever memory runs out, in: " .. scene, function()
-      local env = { GLIBC_TUNABLES = "glibc.malloc.tcache_count=0" }
-      env.SERVER_URL = scene == "http" and http_server.start().url
+      local env = { GLIBC_TUNABLES = PLAIN_MALLOC }
+      env.SERVER_URL = scene == "http" and http_server.replying(HANG_UP).url
       local sweep = { process.LUA, "spec/module/sweep.lua", library, t.db.url, scene, env = env }
       assert.is_true(tonumber(process.output(sweep)) > 10)
       assert.same({}, module.notes(t.q))

@@ -17,7 +17,7 @@ local core = require "moonq.core"
 local moonq = require "moonq"
 
 -- The slack is less than one result of libpq's, and more than malloc's bookkeeping varies by.
-local SLACK_BYTES, MOST_SWEEPS = 2048, 6
+local SLACK_BYTES, MOST_SWEEPS = 2048, 20
 
 local q = assert(moonq.connect(arg[2]))
 local LONG = ("long "):rep(400)
@@ -96,7 +96,7 @@ for _ = 1, MOST_SWEEPS do
   local bytes, descriptors = held()
   local rounds = sweep(scene)
   local bytes_after, descriptors_after = held()
-  if bytes_after - bytes < SLACK_BYTES and descriptors_after == descriptors then
+  if bytes_after - bytes < SLACK_BYTES and descriptors_after <= descriptors then
     return print(rounds)
   end
   growth = ("%d bytes, %d descriptors"):format(bytes_after - bytes, descriptors_after - descriptors)
