@@ -4,6 +4,7 @@ local database = require "spec.support.database"
 local eventually = require "spec.support.eventually"
 local flow = require "spec.support.flow"
 local host = require "spec.support.host"
+local proxy = require "spec.support.proxy"
 local scene = require "spec.support.scene"
 local source = require "moonq.internal.queue.source"
 
@@ -184,4 +185,21 @@ describe("an idle_session_timeout", function()
     assert.equal(1, s:await(s:enqueue "feed", "done").attempt)
     assert.not_matches("warn", worker.stderr)
   end)
+
+  for _, request in ipairs { "_claim", "_complete", "_sweep" } do
+    it("is no trouble when it strikes with a " .. request .. " on its way", function()
+      local s = scene.new()
+      s.db:psql(("alter database %s set idle_session_timeout = '200ms'"):format(s.db.name))
+      local link = proxy.start(s.db)
+      link:hold("moonq%." .. request)
+      local id = s:enqueue "feed"
+      local worker = s:via(link):start { feed = scene.EMPTY }
+      eventually(function()
+        return link:held() > 1 -- the second comes only after the server has closed the first
+      end)
+      link:deliver()
+      assert.equal(1, s:await(id, "done").attempt)
+      assert.not_matches("warn", worker.stderr)
+    end)
+  end
 end)

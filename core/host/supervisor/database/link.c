@@ -69,7 +69,8 @@ static void finish(mq_link *self, bool was_dialling) {
     has_failed = code && !(self->leaves_errors && code == MQ_ERROR_SQL);
     mq_callback_run(self->callback, connection);
   }
-  if (has_failed || (!connection->pg && !mq_error_is_idle_timeout(&connection->error)))
+  /* An idle timeout may cross a request, which then fails without having run. */
+  if ((has_failed || !connection->pg) && !mq_error_is_idle_timeout(&connection->error))
     back_off(self, connection->error.message);
   else if (was_dialling)
     self->opened_at = mq_now();
