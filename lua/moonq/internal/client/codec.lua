@@ -58,7 +58,8 @@ function Encoder:put_string(text, verb)
   end
   -- cjson escapes each slash, which is needless and would count towards the limits on size. Or it
   -- doesn't, if the application has told OpenResty's not to. So each escape is read whole.
-  self:put((cjson.encode(text):gsub("\\.", UNESCAPED)))
+  local quoted = cjson.encode(text)
+  self:put(text:find("/", 1, true) and quoted:gsub("\\.", UNESCAPED) or quoted)
 end
 
 ---@param key any

@@ -33,9 +33,9 @@ from (values %s) chunk (types, payloads, options, one_by_one)]]
 local LOCKING_KEYS = " where (select count(*) from moonq._lock_keys(%s)) = 1"
 
 ---@param tasks moonq.CheckedTask[]
----@return string rows for VALUES, one for each chunk
-local function chunk_rows(tasks)
-  local rows, packed, bytes = {}, 0, 0
+---@return moonq.Chunk[]
+local function pack(tasks)
+  local all, packed, bytes = {}, 0, 0
   while packed < #tasks do
     local chunk = chunks.starting_at(packed + 1, tasks, codec)
     packed = packed + chunk.count
@@ -45,8 +45,18 @@ local function chunk_rows(tasks)
         "enqueue_many: the tasks are over %d MB as JSON: split them over several calls"
       errors.raise("invalid", problem, MOST_MEGABYTES)
     end
+    all[#all + 1] = chunk
+  end
+  return all
+end
+
+---@param tasks moonq.CheckedTask[]
+---@return string rows for VALUES, one for each chunk
+local function chunk_rows(tasks)
+  local rows = {}
+  for i, chunk in ipairs(pack(tasks)) do
     local row = "(%s, %s, %s, " .. tostring(chunk.one_by_one) .. ")"
-    rows[#rows + 1] = sql.format(row, chunk.types, chunk.payloads, chunk.options)
+    rows[i] = sql.format(row, chunk.types, chunk.payloads, chunk.options)
   end
   return table.concat(rows, ", ")
 end
