@@ -22,6 +22,10 @@ local database = {}
 
 local TEMPLATE = "moonq_template"
 local SCHEMA = process.BUILD .. "/schema.sql"
+local SETTLE = [[
+  select format('vacuum (freeze, analyze) %s', oid::regclass) from pg_class
+  where relkind = 'r' and relnamespace = 'pg_catalog'::regnamespace \gexec
+  \connect]]
 
 local Database = {}
 Database.__index = Database
@@ -56,7 +60,7 @@ local function unique_name(prefix)
   return ("%s_%x"):format(prefix, string.unpack("I6", uv.random(6)))
 end
 
--- Roles belong to the whole server, which other specs share; they go when it does.
+-- Roles belong to the whole server, which later specs use; they go when it does.
 function Database:create_role()
   local name = unique_name("role")
   self:psql(("create role %s login"):format(name))
@@ -110,9 +114,10 @@ local function create_on(server, name, empty)
   return db
 end
 
--- Copying a migrated database is much quicker than migrating each one.
+-- Copying a migrated database is much quicker than migrating each one. A second session leaves the
+-- catalogs settled, and their cache on disk, which the first session of each copy would otherwise do.
 function database.create_template(server)
-  create_on(server, TEMPLATE, false)
+  create_on(server, TEMPLATE, false):psql(SETTLE)
   server.has_template = true
 end
 

@@ -58,7 +58,6 @@ local COMMITS = [[
 local Meter = {}
 Meter.__index = Meter
 
--- On a shared server, other specs' migrations would make each session read the catalogs again.
 function meter.start_cluster()
   local settings = { autovacuum = "off", shared_preload_libraries = "pg_stat_statements" }
   settings.track_commit_timestamp = "on"

@@ -5,7 +5,6 @@
 --   scratch.read(dir .. "/a/b.txt")                                           -- or nil
 --   scratch.under("/dev/shm")                                                 -- an empty one there
 local cleanup = require "spec.support.cleanup"
-local shell = require "moonq.internal.util.shell"
 local uv = require "luv"
 
 local scratch = {}
@@ -29,10 +28,20 @@ function scratch.read(path)
   return file and file:read("a")
 end
 
+-- Not `rm -rf`: every process has such a directory, so that would double the suite's processes.
+local function remove(path)
+  if not uv.fs_unlink(path) and uv.fs_lstat(path) then
+    for name in uv.fs_scandir_next, assert(uv.fs_scandir(path)) do
+      remove(path .. "/" .. name)
+    end
+    assert(uv.fs_rmdir(path))
+  end
+end
+
 function scratch.under(parent)
   local directory = assert(uv.fs_mkdtemp(parent .. "/moonq-XXXXXX"))
   cleanup.defer(function()
-    assert(shell.run(shell.join { "rm", "-rf", directory }))
+    remove(directory)
   end)
   return directory
 end

@@ -1,5 +1,5 @@
 -- What `make test` runs: suite.lua [FILE or DIRECTORY]...
--- Starts a scratch PostgreSQL and gives each spec file a busted process, several at a time.
+-- Gives each spec file a busted process and a scratch PostgreSQL, several at a time.
 -- Reads FILTER (a Lua pattern for test names), JOBS, TIME_LIMIT (seconds for each file) and
 -- HOSTILE (see hostile.lua). In a directory, it passes over the files in MOONQ_SLOW_SPECS.
 local cleanup = require "spec.support.cleanup"
@@ -11,7 +11,7 @@ local scratch = require "spec.support.scratch"
 local shell = require "moonq.internal.util.shell"
 local uv = require "luv"
 
--- Specs mostly wait, so more run than there are cores, as far as the server's connections allow.
+-- Specs wait a good deal, so more run than there are cores.
 local JOBS = tonumber(os.getenv("JOBS") or "") or math.min(2 * uv.available_parallelism() + 1, 8)
 local TIME_LIMIT = tonumber(os.getenv("TIME_LIMIT") or "") or 400
 local FILTER = (os.getenv("FILTER") or ""):match(".+")
@@ -109,23 +109,29 @@ local function place_for_servers()
   return memory and memory.bavail * memory.bsize > ROOM_FOR_SERVERS and "/dev/shm" or uv.os_tmpdir()
 end
 
+-- Files that run side by side don't share a server. If they did, each one's new schemas would make
+-- the others' sessions read their catalogs again, and its transactions would hold back their vacuums.
+local idle_servers = {}
+
 local function start_server()
-  uv.os_setenv("MOONQ_TEST_SERVERS", directory_for_specs(place_for_servers()))
-  uv.os_setenv("TMPDIR", directory_for_specs(uv.os_tmpdir()))
-  local shared = cluster.start { settings = { max_connections = 300 } }
-  uv.os_setenv("PG_BINDIR", shared.server.bindir)
-  uv.os_setenv("MOONQ_TEST_PORT", tostring(shared.port))
-  database.create_template(shared)
-  print("PostgreSQL " .. shared:psql("show server_version"))
+  local server = cluster.start { settings = { shared_preload_libraries = "plpgsql" } }
+  uv.os_setenv("PG_BINDIR", server.server.bindir)
+  database.create_template(server)
+  return server
 end
 
 local function start_job(file)
   local command = { process.LUA, BUSTED, "--helper=spec/support/hooks.lua", file, detached = true }
   table.insert(command, "--output=plainTerminal")
   table.insert(command, FILTER and "--filter=" .. FILTER or nil)
-  local reports = scratch()
-  command.env = { ASAN_OPTIONS = SANITIZED and ASAN_OPTIONS .. ":log_path=" .. reports .. "/asan" }
-  return { file = file, child = process.spawn(command), started = uv.hrtime(), reports = reports }
+  local job = { file = file, reports = scratch() }
+  job.server = table.remove(idle_servers) or start_server()
+  command.env = {
+    MOONQ_TEST_PORT = tostring(job.server.port),
+    ASAN_OPTIONS = SANITIZED and ASAN_OPTIONS .. ":log_path=" .. job.reports .. "/asan",
+  }
+  job.child, job.started = process.spawn(command), uv.hrtime()
+  return job
 end
 
 -- What the sanitizers said about any process that the job started.
@@ -163,6 +169,7 @@ local function check(job)
   if seconds > TIME_LIMIT or not job.child:running() then
     job.child:destroy()
     process.kill(-job.child.pid, "KILL")
+    table.insert(idle_servers, job.server)
     report(job, seconds)
     return seconds
   end
@@ -191,7 +198,10 @@ end
 local function main()
   local _ <close> = cleanup.scope()
   local files = find_specs(arg)
-  start_server()
+  uv.os_setenv("MOONQ_TEST_SERVERS", directory_for_specs(place_for_servers()))
+  uv.os_setenv("TMPDIR", directory_for_specs(uv.os_tmpdir()))
+  idle_servers[1] = start_server()
+  print("PostgreSQL " .. idle_servers[1]:psql("show server_version"))
   run_all(files)
   assert(not interrupted, "interrupted")
   assert(passed + failed > 0, "no test matched")
