@@ -82,9 +82,11 @@ local function cut_for(world, seat, seconds)
   end)
 end
 
+-- Holds back the commit of a task of the type "transactional". Undos commit in the same way, but
+-- their results name no run.
 local function catch_commit(world, seat)
   local before = seat.link:held()
-  seat.link:hold("moonq%._commit")
+  seat.link:hold('moonq%._commit%(.*"run"')
   for _ = 1, 200 do
     bait_commits(world)
     if world:pass(0.3, function()
@@ -204,7 +206,7 @@ end
 local function deliver_stale_writes(world, seat, chance)
   let_faults_pass(world)
   catch_commit(world, seat)
-  for _, request in ipairs { "complete", "settle", "progress", "save_step", "spawn" } do
+  for _, request in ipairs { "commit", "complete", "settle", "progress", "save_step", "spawn" } do
     seat.link:hold("moonq%._" .. request)
   end
   bait_commits(world)
