@@ -114,8 +114,8 @@ local function create_on(server, name, empty)
   return db
 end
 
--- Copying a migrated database is much quicker than migrating each one. A second session leaves the
--- catalogs settled, and their cache on disk, which the first session of each copy would otherwise do.
+-- Copying a migrated database is much quicker than migrating each one. A second session settles the
+-- catalogs and writes their cache to disk, so that the first session of each copy doesn't have to.
 function database.create_template(server)
   create_on(server, TEMPLATE, false):psql(SETTLE)
   server.has_template = true

@@ -110,7 +110,7 @@ local function place_for_servers()
 end
 
 -- Files that run side by side don't share a server. If they did, each one's new schemas would make
--- the others' sessions read their catalogs again, and its transactions would hold back their vacuums.
+-- the others' sessions read their catalogs again, and its transactions would stall their vacuums.
 local idle_servers = {}
 
 local function start_server()
