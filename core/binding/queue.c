@@ -261,12 +261,12 @@ static void set_number(lua_State *L, const char *name, double number) {
   lua_setfield(L, -2, name);
 }
 
-/* Returns { due_at, sweep_at, arm_at, is_drained, has_chores }. */
+/* Returns { due_at, sweep_at, arm_at, is_drained, has_chores, has_more }. */
 static int status(lua_State *L) {
   driver *self = check_driver(L);
   const mq_wakeups *wakeups = &self->wakeups;
   double poll_at = mq_wakeups_poll_at(wakeups, self->claimer.claimed_at);
-  lua_createtable(L, 0, 5);
+  lua_createtable(L, 0, 6);
   bool has_work = wakeups->has_work || wakeups->has_plain_work; /* a caller is waiting for it */
   set_number(L, "due_at", has_work ? 0 : fmin(self->claimer.wake_at, poll_at));
   set_number(L, "sweep_at", self->upkeep.sweep_at);
@@ -275,6 +275,8 @@ static int status(lua_State *L) {
   lua_setfield(L, -2, "is_drained");
   lua_pushboolean(L, self->upkeep.has_more);
   lua_setfield(L, -2, "has_chores");
+  lua_pushboolean(L, self->claimer.has_more);
+  lua_setfield(L, -2, "has_more");
   return 1;
 }
 

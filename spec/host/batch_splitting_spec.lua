@@ -3,6 +3,21 @@ local process = require "spec.support.process"
 local scene = require "spec.support.scene"
 local scratch = require "spec.support.scratch"
 
+-- As if the worker had stalled just after the claim that used up the rate.
+local PASS_AN_HOUR_AFTER_SECOND_START = [[
+  create table hours as select 1 as remaining;
+  create function pass_an_hour() returns trigger language plpgsql as $$
+  begin
+    delete from public.hours;
+    if found then
+      update moonq._starts set started_at = started_at - interval '1 h';
+      perform moonq._limits_changed('type', 'bulk', null);
+    end if;
+    return null;
+  end $$;
+  create constraint trigger pass_an_hour after insert on moonq._starts initially deferred
+  for each row when (new.nth = 2) execute function pass_an_hour()]]
+
 local function handler(settings, body)
   return ([[return { %s, run = function(batch) note("ran", #batch) %s end }]]):format(
     settings,
@@ -77,6 +92,14 @@ for name, start in pairs { ["a host"] = start_host, ["q:work"] = start_embedded 
       s:await_value(2, "select count(*) from moonq.tasks where status = 'done'")
       assert.equal("done 1: 2, pending 0: 2", s:tally())
       assert.same({ 2 }, s:notes "ran")
+    end)
+
+    it("is given no more than the rate allows, even if its worker stalls between claims", function()
+      s.db:psql(PASS_AN_HOUR_AFTER_SECOND_START)
+      s:enqueue_series("bulk", 4)
+      start(s, handler "batch = { size = 4, wait = '1d' }, limits = { { rate = '2/h' } }")
+      s:await_notes "ran"
+      assert.equal(2, s:notes("ran")[1])
     end)
 
     it("counts a task that waited for the batch to fill only once", function()

@@ -86,11 +86,13 @@ local function fill(driver, first, handler, wanted, waits)
   more.queues, more.lease = wanted.queues, wanted.lease
   local wait = waits and not first.batch_limit and handler.batch.wait or 0
   local deadline = wait > 0 and core.now() + wait - persist.call(driver, seconds_due, first) or 0
-  local has_waited = false
-  while #claims < size and bytes < MOST_BYTES do
+  local has_more, has_waited = true, false
+  while #claims < size and bytes < MOST_BYTES and (has_more or core.now() < deadline) do
+    has_waited = has_waited or not has_more
     more.count = size - #claims
-    more.wait = has_waited and math.min(deadline - core.now(), more.lease / 3) or 0
+    more.wait = has_more and 0 or math.min(deadline - core.now(), more.lease / 3)
     local found = persist.call(driver, driver.wait_and_take, more)
+    has_more = driver.core:status().has_more
     for i, claim in ipairs(found) do
       if #claims >= math.min(size, claim.batch_limit or size) then
         put_back(driver, table.move(found, i, #found, 1, {}), "unstarted")
@@ -100,12 +102,9 @@ local function fill(driver, first, handler, wanted, waits)
       end
       claims[#claims + 1], bytes = claim, bytes + #claim.task.payload
     end
-    if not found[1] and core.now() >= deadline then
-      break
-    elseif more.wait > 0 then
+    if more.wait > 0 then
       persist.call(driver, renew, claims)
     end
-    has_waited = has_waited or not found[1]
   end
   return claims, has_waited
 end
