@@ -183,6 +183,25 @@ describe("a transaction that joins 500 lines", function()
   end)
 end)
 
+it("a commit that runs out of locks merges its other reviews, and rewrites no lone one", function()
+  flow.read_committed(q, db)
+  local share = tonumber(flow.value(q, "show max_locks_per_transaction"))
+  local PUT_OFF = "moonq._reviews where put_off_since is not null"
+  q:query(
+    [[insert into moonq.tasks (type, serial_key)
+      select 'import', 'lone ' || n from generate_series(1, $1) n
+      union all
+      select 'import', 'shared' from generate_series(1, 3)]],
+    share + 10
+  )
+  assert.equal(share, flow.count(q, "moonq.tasks where status = 'pending'"))
+  assert.equal(11, flow.count(q, "moonq._reviews"))
+  assert.equal(1, flow.count(q, PUT_OFF))
+
+  host.drain(db, { import = "return function() end" })
+  assert.equal(share + 13, flow.count(q, "moonq.tasks where status = 'done'"))
+end)
+
 it("a backlog of reviews does not hold up a newer one of another key", function()
   q:query("set default_transaction_isolation = 'repeatable read'")
   q:query("insert into moonq.tasks (type, serial_key) select 'import', generate_series(1, 2000)")

@@ -4,6 +4,25 @@
 --   added     it has, and the trigger is queued or running
 --   taken     the trigger is running, and its work has led to no new review
 
+-- Picks from these reviews those of the first `most_keys` keys, and those that can be merged with
+-- another. To take any of the rest would only be to delete it and put it back.
+create or replace function moonq._worth_taking(reviews tid[], most_keys integer) returns tid[]
+language plpgsql as $$
+begin
+  return (
+    select array_agg(review)
+    from (
+      select
+        ctid as review,
+        dense_rank() over (order by key) as nth_key,
+        count(*) over (partition by key) as of_its_key
+      from moonq._reviews
+      where ctid = any (reviews)
+    ) counted
+    where nth_key <= most_keys or of_its_key > 1
+  );
+end $$;
+
 -- Resolves this transaction's reviews, and those that they lead to, for as many keys as its share
 -- of locks allows. Workers resolve the rest, and all of them if the snapshot is too old to judge
 -- by, a row is refused or the statement_timeout strikes. Returns whether any are left.
@@ -13,6 +32,8 @@ create or replace function moonq._resolve_own() returns boolean
 language plpgsql as $$
 declare
   locks integer := coalesce(nullif(current_setting('moonq._review_locks', true), ''), '0');
+  is_first_run constant boolean := locks = 0;
+  locks_left integer;
   own record;
   ignored text;
 begin
@@ -27,11 +48,16 @@ begin
     into own
     from moonq._reviews
     where author = pg_current_xact_id();
+    locks_left := moonq._share_of_locks() - locks;
+    -- Later runs take them all, or they would sort the same reviews after every statement.
+    if is_first_run and cardinality(own.fresh) > locks_left then
+      own.fresh := moonq._worth_taking(own.fresh, locks_left);
+    end if;
     if own.fresh is null then
       return own.count > 0;
     end if;
     ignored := set_config('moonq._own_reviews', 'taken', true);
-    locks := locks + cardinality(moonq._resolve(own.fresh, 100, moonq._share_of_locks() - locks));
+    locks := locks + cardinality(moonq._resolve(own.fresh, 100, locks_left));
     ignored := set_config('moonq._review_locks', locks::text, true);
     if current_setting('moonq._own_reviews') = 'taken' then
       return own.count > cardinality(own.fresh);
