@@ -53,11 +53,12 @@ for _, mode in ipairs { "cooperative = false", "cooperative = true" } do
 
     -- The kernel does this to a runner that it kills for memory, since the two share that.
     it("after the runner and the reaper are killed at once", function()
-      local id = s:enqueue("small", family.script .. "sleep 60")
+      -- A cooperative task runs again after a crash, and must not start a second family then.
+      local only_once = ("[ ! -e %s ] || exit; "):format(family.path)
+      s:enqueue("small", only_once .. family.script .. "sleep 60")
       local reaper = process.parent(family:await_start()[1])
       process.kill_together { process.parent(reaper), reaper }
       family:await_death()
-      s.q:cancel(id)
     end)
 
     it("after the host is killed", function()
