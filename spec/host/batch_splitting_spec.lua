@@ -5,7 +5,8 @@ local scratch = require "spec.support.scratch"
 
 -- As if the worker had stalled just after the claim that used up the rate.
 local PASS_AN_HOUR_AFTER_SECOND_START = [[
-  create table hours as select 1 as remaining;
+  create table hours (nth integer primary key);
+  insert into hours values (1);
   create function pass_an_hour() returns trigger language plpgsql as $$
   begin
     delete from public.hours;
