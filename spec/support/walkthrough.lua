@@ -45,7 +45,7 @@ return function(markdown, variables)
     elseif language == "sh" then
       local server = process.spawn(step("exec " .. code))
       if code:find("^moonq ") then
-        server:wait_for(" started ")
+        server:wait_for(" started ", 60) -- `moonq dev` first creates a database, on the disk
       end
     else
       assert(language == "console", "a block is neither a file nor commands:\n" .. code)
