@@ -52,6 +52,14 @@ declare
   caller_is_allowed constant boolean := moonq._allow_caller();
   is_noted boolean;
 begin
+  -- A claim through the Lua module begins its own lease, whose id is its token. Until it commits
+  -- there is no row to lock or to note the token in, so put one in its way. If the claim's INSERT
+  -- came first, this one waits for it.
+  insert into moonq._workers (id, name, is_host, types, lease, expires_at)
+  select worker, 'a voided claim', false, '{}', '1 minute', clock_timestamp() + '1 minute'
+  where worker = token
+  on conflict (id) do nothing;
+
   -- Wait for the claim if it is landing right now: see `_check_lease`.
   perform from moonq._workers
   where id = worker

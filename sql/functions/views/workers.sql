@@ -1,4 +1,5 @@
 -- One row for each lease: a host's, or that of a claim made through the module.
+-- For a minute, one may stand for such a claim whose reply was lost: see `_refund`.
 create or replace view moonq.workers as
 select
   id, name, is_host,
